@@ -1,0 +1,84 @@
+"""Users' arguments as checked, read-only float arrays. Every error names the argument and the step."""
+
+from typing import Any
+
+import numpy as np
+
+from truepost.layout import Array
+
+# How far a correlation matrix may be from symmetric and non-negative, and still count as rounded.
+ROUNDING = 1e-8
+
+
+def as_floats(name: str, value: Any, *, gaps: bool = False) -> Array:
+    """A private copy. Masked entries become NaN, which is allowed only with `gaps`."""
+    try:
+        if hasattr(value, "to_numpy") and hasattr(value, "isna"):
+            value = value.astype("Float64").to_numpy(dtype=float, na_value=np.nan)
+        if np.iscomplexobj(value):
+            raise TypeError("it is complex")
+        if np.ma.isMaskedArray(value):
+            value = value.astype(float).filled(np.nan)
+        array = np.array(value, dtype=float, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of real numbers: {error}") from None
+    bad = np.isinf(array) if gaps else ~np.isfinite(array)
+    if bad.any():
+        where = np.argwhere(bad)[0].tolist()
+        raise ValueError(f"{name}{where or ''} is {array[tuple(where)]}, but must be finite")
+    return _frozen(array)
+
+
+def as_vector(name: str, value: Any, size: int, steps: int | None = None) -> Array:
+    """(size,), or (steps, size) if it may vary with time. A scalar fills the vector."""
+    array = as_floats(name, value)
+    if array.ndim == 0:
+        return _frozen(np.full(size, array))
+    return _shaped(name, array, (size,), steps)
+
+
+def as_matrix(name: str, value: Any, shape: tuple[int, int], steps: int | None = None) -> Array:
+    """`shape`, or (steps, *shape). A scalar is that multiple of I, and a 1-D array is the only row."""
+    array = as_floats(name, value)
+    if array.ndim == 0 and shape[0] == shape[1]:
+        return _frozen(array * np.eye(shape[0]))
+    return _shaped(name, array[None] if array.shape == shape[1:] and shape[0] == 1 else array, shape, steps)
+
+
+def as_covariance(name: str, value: Any, size: int, steps: int | None = None) -> Array:
+    """(size, size), or (steps, size, size). A scalar is that multiple of I; a 1-D array is the diagonal."""
+    array = as_floats(name, value)
+    if array.ndim < 2:
+        diagonal = as_vector(name, array, size)
+        if diagonal.min() < 0:
+            raise ValueError(f"{name} has the negative variance {diagonal.min():g}")
+        return _frozen(np.diag(diagonal))
+    array = _shaped(name, array, (size, size), steps)
+
+    variances = np.abs(np.diagonal(array, axis1=-2, axis2=-1))
+    # A variance that should be zero is computed as a few ulps of the largest one.
+    floor = size * np.finfo(float).eps / ROUNDING * variances.max(-1, keepdims=True)
+    sd = np.sqrt(np.maximum(variances, floor).clip(np.finfo(float).tiny))
+    with np.errstate(over="ignore"):
+        scaled = (array / sd[..., :, None] / sd[..., None, :]).clip(-2, 2)
+    _refuse(name, "is not symmetric", np.abs(scaled - scaled.mT).max((-2, -1)) > ROUNDING)
+    _refuse(name, "is not positive semi-definite", np.linalg.eigvalsh(scaled)[..., 0] < -ROUNDING)
+    return _frozen((array + array.mT) / 2)
+
+
+def _shaped(name: str, array: Array, shape: tuple[int, ...], steps: int | None) -> Array:
+    if array.shape == shape or (steps is not None and array.shape == (steps, *shape)):
+        return array
+    varying = "" if steps is None else f", or {(steps, *shape)} to vary by step"
+    raise ValueError(f"{name} has shape {array.shape}, but must have {shape}{varying}")
+
+
+def _refuse(name: str, fault: str, faulty: Any) -> None:
+    if faulty.any():
+        step = f" at step {faulty.argmax()}" if faulty.ndim else ""
+        raise ValueError(f"{name}{step} {fault}")
+
+
+def _frozen(array: Array) -> Array:
+    array.flags.writeable = False
+    return array

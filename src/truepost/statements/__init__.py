@@ -1,0 +1,1 @@
+"""Models as frozen, validated data, with no algebra."""

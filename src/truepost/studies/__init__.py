@@ -1,0 +1,1 @@
+"""Long runs of many checks."""

@@ -1,0 +1,1 @@
+"""Each model written a second time, in PyMC."""

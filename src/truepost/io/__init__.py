@@ -1,0 +1,1 @@
+"""Users' files: model files, data tables and draws."""

@@ -1,0 +1,107 @@
+"""A model file's vectors and matrices, whose entries are numbers or the names of columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from truepost.io.table import Table
+from truepost.layout import Array
+
+MAX_ENTRIES = 100_000_000
+
+
+def column_names(value: Any) -> Iterator[str]:
+    """Of a prior, only the covariance that it multiplies can name columns."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from column_names(value.get("times"))
+    elif isinstance(value, list):
+        for item in value:
+            yield from column_names(item)
+
+
+def varies(value: Any) -> bool:
+    return next(column_names(value), None) is not None
+
+
+def shape_of(key: str, value: Any) -> tuple[int, ...]:
+    if not isinstance(value, list):
+        if isinstance(value, bool) or not isinstance(value, int | float | str):
+            raise ValueError(f"{key}: {value!r} is neither a number nor the name of a column")
+        return ()
+    shapes = {shape_of(key, item) for item in value}
+    if len(shapes) > 1:
+        raise ValueError(f"{key}: its rows differ in length")
+    return (len(value), *next(iter(shapes), ()))
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Turns entries into arrays with a leading axis over the table's rows. What names no column stays as it is.
+
+    `needed` says where a cell must be filled: (rows,), or (rows, m) for each measured series. Its length
+    is the number of rows used.
+    """
+
+    table: Table
+    numbers: dict[str, Array]
+
+    def vector(self, key: str, value: Any, size: int, needed: np.ndarray) -> Any:
+        if not varies(value):
+            return value
+        return self.stack(key, value if isinstance(value, list) else [value] * size, needed)
+
+    def matrix(self, key: str, value: Any, shape: tuple[int, int], needed: np.ndarray) -> Any:
+        if not varies(value):
+            return value
+        if isinstance(value, str):
+            value = _diagonal([value] * shape[0])
+        return self.stack(key, value if len(shape_of(key, value)) > 1 else [value], needed)
+
+    def covariance(self, key: str, value: Any, size: int, needed: np.ndarray) -> Any:
+        if not varies(value):
+            return value
+        if isinstance(value, dict):
+            return value | {"times": self.covariance(key, value["times"], size, needed)}
+        if len(shape := shape_of(key, value)) < 2:
+            value = _diagonal(value if shape else [value] * size)
+        if shape_of(key, value) != (size, size):
+            raise ValueError(f"{key} has shape {shape}, but must have {(size, size)} or {(size,)}")
+        if needed.ndim == 1:
+            return self.stack(key, value, needed)
+        # A series with a gap is made independent of the rest, so that filling its cells harms no other.
+        both = needed[:, :, None] & needed[:, None, :]
+        return self.stack(key, value, both) * (both | np.eye(size, dtype=bool))
+
+    def stack(self, key: str, value: Any, needed: np.ndarray | None = None) -> Array:
+        """(rows, *shape). With no `needed`, an empty cell is a gap."""
+        shape = shape_of(key, value)
+        rows = len(self.table.rows if needed is None else needed)
+        if rows * np.prod(shape) > MAX_ENTRIES:
+            raise ValueError(f"{key} would have {rows:,} x {shape} entries, past the limit of {MAX_ENTRIES:,}")
+        if needed is not None and needed.shape[1:] != shape[: needed.ndim - 1]:
+            raise ValueError(f"{key} has shape {shape}, but y has {needed.shape[1]} columns")
+        stacked = np.empty((rows, *shape))
+        for position, entry in np.ndenumerate(np.array(value, dtype=object)):
+            if isinstance(entry, str):
+                where = None if needed is None else needed[:, *position[: needed.ndim - 1]]
+                entry = self.numbers[entry] if where is None else self._filled(key, entry, where)
+            stacked[:, *position] = entry
+        return stacked
+
+    def _filled(self, key: str, column: str, needed: np.ndarray) -> Array:
+        numbers = self.numbers[column][: len(needed)]
+        empty = np.isnan(numbers)
+        if (lacking := np.flatnonzero(empty & needed)).size:
+            motion = len(needed) < len(self.table.rows)
+            why = " for the motion from this row to the next" if motion else ""
+            raise ValueError(f"{self.table.place(lacking[0], column)} is empty, but {key} needs it{why}")
+        # What stands beside a gap has no effect, so any valid value will do.
+        return np.where(empty, 1.0 if empty.all() else np.nanmax(numbers), numbers)
+
+
+def _diagonal(entries: list[Any]) -> list[list[Any]]:
+    return [[entry if i == j else 0 for j in range(len(entries))] for i, entry in enumerate(entries)]

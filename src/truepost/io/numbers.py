@@ -1,0 +1,69 @@
+"""Cells of a table as numbers, with a decimal point or a decimal comma."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from truepost.layout import Array
+
+MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "."})
+
+# What people and spreadsheets put for a minus sign, and between groups of digits.
+_PLAIN = str.maketrans({"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "'": " ", "’": " "})
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:\d*|[1-9]\d{{0,2}}(?:[ {group}]\d{{3}})+)(?:[{mark}]\d*)?(?<![+-])(?:e[+-]?\d+)?|inf|infinity)"
+    )
+    for mark, group in (".,", ",.")
+}
+# The mark that goes without saying beside each delimiter.
+_USUAL_MARK = {",": ".", "\t": ".", "|": ".", ";": ","}
+
+
+def parse_number(cell: str, mark: str) -> float | None:
+    """NaN for a missing value, and None for what is no number with this decimal mark."""
+    text = cell.strip().lower().translate(_PLAIN)
+    if text in MISSING:
+        return np.nan
+    if not _NUMBER[mark].fullmatch(text):
+        return None
+    try:
+        return float(text.replace(" ", "").replace("," if mark == "." else ".", "").replace(mark, "."))
+    except ValueError:
+        return None
+
+
+def is_number(cell: str) -> bool:
+    return any(parse_number(cell, mark) is not None for mark in ".,")
+
+
+def parse_numbers(
+    cells: Sequence[str], delimiter: str, mark: str | None, place: Callable[[int], str]
+) -> Array:
+    """All cells share one decimal mark: `mark`, or else the one that they settle. `place` locates a cell."""
+    mark = mark or _decimal_mark(cells, delimiter, place)
+    numbers = np.empty(len(cells))
+    for index, cell in enumerate(cells):
+        if (number := parse_number(cell, mark)) is None:
+            beside = f" where the decimal mark is {mark!r}" if is_number(cell) else ""
+            raise ValueError(f"{place(index)}: {cell[:40]!r} is not a number{beside}")
+        numbers[index] = number
+    return numbers
+
+
+def _decimal_mark(cells: Sequence[str], delimiter: str, place: Callable[[int], str]) -> str:
+    usual, doubtful = _USUAL_MARK[delimiter], None
+    for index, cell in enumerate(cells):
+        if "." in cell or "," in cell:
+            marks = [mark for mark in ".," if parse_number(cell, mark) is not None]
+            if len(marks) == 1:
+                return marks[0]
+            if marks and usual not in cell and cell.strip() != "." and doubtful is None:
+                doubtful = index
+    if doubtful is not None:
+        raise ValueError(
+            f"{place(doubtful)}: {cells[doubtful]!r} may hold a decimal mark or a thousands separator; "
+            'in the model file, set decimal = "." or decimal = ","'
+        )
+    return usual

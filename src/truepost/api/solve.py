@@ -1,0 +1,29 @@
+"""From any kind of model to its exact posterior."""
+
+from typing import Any
+
+from truepost.api.models import Statement, require_model
+from truepost.posterior.base import Posterior
+
+
+def solve(model: Any, method: str | None = None) -> Posterior:
+    """The exact posterior of a `Regression`, a `Trajectory` or a `pm.Model`.
+
+    `method` picks a textbook route: "covariance", "information", "map" or "kalman" for a trajectory,
+    "batch" or "recursive" for a regression. Raises `NotExactError` where no exact answer can be had.
+    """
+    require_model(model)
+    # Each kind loads only its own libraries.
+    if not isinstance(model, Statement):
+        if method is not None:
+            raise ValueError("method chooses among the routes of a Regression or a Trajectory only")
+        from truepost.api.solve_pymc import solve_pymc
+
+        return solve_pymc(model)
+    if model.unknowns:
+        from truepost.exact.unknown import solve_unknown
+
+        return solve_unknown(model, method)
+    from truepost.exact.routes import solve_known
+
+    return solve_known(model, method)

@@ -47,7 +47,6 @@ class Columns:
     """
 
     table: Table
-    numbers: dict[str, Array]
 
     def vector(self, key: str, value: Any, size: int, needed: np.ndarray) -> Any:
         if not varies(value):
@@ -88,17 +87,17 @@ class Columns:
         for position, entry in np.ndenumerate(np.array(value, dtype=object)):
             if isinstance(entry, str):
                 where = None if needed is None else needed[:, *position[: needed.ndim - 1]]
-                entry = self.numbers[entry] if where is None else self._filled(key, entry, where)
+                entry = self.table.numbers[entry] if where is None else self._filled(key, entry, where)
             stacked[:, *position] = entry
         return stacked
 
     def _filled(self, key: str, column: str, needed: np.ndarray) -> Array:
-        numbers = self.numbers[column][: len(needed)]
+        numbers = self.table.numbers[column][: len(needed)]
         empty = np.isnan(numbers)
         if (lacking := np.flatnonzero(empty & needed)).size:
             motion = len(needed) < len(self.table.rows)
             why = " for the motion from this row to the next" if motion else ""
-            raise ValueError(f"{self.table.place(lacking[0], column)} is empty, but {key} needs it{why}")
+            raise ValueError(f"{self.table.place(int(lacking[0]), column)} is empty, but {key} needs it{why}")
         # What stands beside a gap has no effect, so any valid value will do.
         return np.where(empty, 1.0 if empty.all() else np.nanmax(numbers), numbers)
 

@@ -104,12 +104,13 @@ def _read_columns(path: Path, keys: dict[str, Any]) -> Columns | None:
         raise ValueError(f"y must name columns of {keys['data']}")
     table = read_table(
         path.parent / keys["data"].replace("\\", "/"),
-        list(dict.fromkeys(names + time)),
+        names,
+        time=keys.get("time"),
         encoding=keys.get("encoding", "utf-8"),
         decimal=keys.get("decimal"),
         empty_rows_are_steps=keys["kind"] == "trajectory" and not time,
     )
-    return Columns(table, table.numbers(names))
+    return Columns(table)
 
 
 def _regression(arguments: dict[str, Any], columns: Columns | None) -> dict[str, Any]:
@@ -163,5 +164,5 @@ def _trajectory(arguments: dict[str, Any], columns: Columns | None) -> dict[str,
         if key in arguments:
             arguments[key] = read(key, arguments[key], size, needed)  # type: ignore[operator]
     if "time" in arguments:
-        arguments["time"] = columns.table.times(arguments["time"])
+        arguments["time"] = columns.table.times
     return {"series": series} | arguments | {"y": y}

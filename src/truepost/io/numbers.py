@@ -13,16 +13,19 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "mi
 _PLAIN = str.maketrans({"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "'": " ", "’": " "})
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?(?:(?:\d*|[1-9]\d{{0,2}}(?:[ {group}]\d{{3}})+)(?:[{mark}]\d*)?(?<![+-])(?:e[+-]?\d+)?|inf|infinity)"
+        rf"[+-]?(?:(?:\d*|[1-9]\d{{0,2}}(?:[ {group}]\d{{3}})+)(?:[{mark}]\d*)?(?:e[+-]?\d+)?|inf|infinity)"
     )
     for mark, group in (".,", ",.")
 }
+_BARE = {mark: re.compile(rf"-?[0-9]+(?:[{mark}][0-9]+)?") for mark in ".,"}
 # The mark that goes without saying beside each delimiter.
-_USUAL_MARK = {",": ".", "\t": ".", "|": ".", ";": ","}
+USUAL_MARK = {",": ".", "\t": ".", "|": ".", ";": ","}
 
 
 def parse_number(cell: str, mark: str) -> float | None:
     """NaN for a missing value, and None for what is no number with this decimal mark."""
+    if _BARE[mark].fullmatch(cell):
+        return float(cell.replace(",", "."))
     text = cell.strip().lower().translate(_PLAIN)
     if text in MISSING:
         return np.nan
@@ -36,6 +39,10 @@ def parse_number(cell: str, mark: str) -> float | None:
 
 def is_number(cell: str) -> bool:
     return any(parse_number(cell, mark) is not None for mark in ".,")
+
+
+def has_value(cell: str) -> bool:
+    return cell.strip().lower() not in MISSING and is_number(cell)
 
 
 def parse_numbers(
@@ -53,7 +60,7 @@ def parse_numbers(
 
 
 def _decimal_mark(cells: Sequence[str], delimiter: str, place: Callable[[int], str]) -> str:
-    usual, doubtful = _USUAL_MARK[delimiter], None
+    usual, doubtful = USUAL_MARK[delimiter], None
     for index, cell in enumerate(cells):
         if "." in cell or "," in cell:
             marks = [mark for mark in ".," if parse_number(cell, mark) is not None]

@@ -1,0 +1,165 @@
+"""The rows below a CSV header, as numbers and text."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from truepost.io.numbers import USUAL_MARK, has_value, parse_numbers
+from truepost.layout import Array
+
+DELIMITERS = ",;\t|"
+MAX_TITLE_ROWS = 200
+# Below this many characters, Python has read the table before Arrow is imported.
+ARROW_FROM = 2**18
+
+# Python's csv writer doubles the carriage return on Windows, which adds no row.
+LINE = re.compile(r"[^\r\n]*(?:\r{0,2}\n|\r)|[^\r\n]+")
+_COMMENT = re.compile(r"#(?!N/A|\d)")
+_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Header:
+    path: Path
+    delimiter: str
+    names: list[str]
+    row: int
+
+    def place(self, row: int, column: int) -> str:
+        return f"{self.path}, row {row}, column {self.names[column].strip()!r}"
+
+
+@dataclass(frozen=True)
+class Cells:
+    """`rows` holds each row's line in the file. `numbers` is (column, row), with NaN for an empty cell."""
+
+    rows: Sequence[int]
+    numbers: Array
+    texts: list[Sequence[str]]
+
+
+def split_rows(path: Path, text: str, delimiter: str, after: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """Each row with its line number, where `after` lines came before the text."""
+    reader = csv.reader((line[0] for line in LINE.finditer(text)), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield after + reader.line_num, cells
+    except csv.Error as error:
+        raise ValueError(f"{path}, row {after + reader.line_num}: {error}") from None
+
+
+def end_of_line(text: str, row: int) -> int:
+    """The offset at which the rows after `row` begin."""
+    ends = (line.end() for number, line in enumerate(LINE.finditer(text), 1) if number == row)
+    return next(ends, len(text))
+
+
+def read_cells(
+    header: Header,
+    body: str,
+    numeric: Sequence[int],
+    textual: Sequence[int],
+    *,
+    decimal: str | None = None,
+    empty_rows_are_steps: bool = False,
+    full_rows: bool = False,
+) -> Cells:
+    """The columns at the given positions of `body`, the text that follows line `header.row`."""
+    if len(body) >= ARROW_FROM and (cells := _read_regular(header, body, numeric, textual, decimal)):
+        return cells
+    positions = [*numeric, *textual]
+    rows, kept = [], []
+    for row, found in _data_rows(header, body, positions, empty_rows_are_steps, full_rows):
+        rows.append(row)
+        kept.append([found[position] for position in positions])
+    if not rows:
+        raise ValueError(f"{header.path} has no rows below its header")
+    columns: list[Sequence[str]] = list(zip(*kept, strict=True))
+    numbers = parse_numbers(
+        [cell for column in columns[: len(numeric)] for cell in column],
+        header.delimiter,
+        decimal,
+        lambda index: header.place(rows[index % len(rows)], numeric[index // len(rows)]),
+    )
+    return Cells(rows, numbers.reshape(len(numeric), len(rows)), columns[len(numeric) :])
+
+
+def _data_rows(
+    header: Header, body: str, positions: list[int], empty_rows_are_steps: bool, full_rows: bool
+) -> Iterator[tuple[int, list[str]]]:
+    """Rows with one cell under each heading."""
+    width, empty, last = len(header.names), [], None
+    for row, cells in split_rows(header.path, body, header.delimiter, header.row):
+        where = f"{header.path}, row {row}"
+        if not any(map(str.strip, cells)):
+            if empty_rows_are_steps and last is None and len(cells) == width:
+                raise ValueError(
+                    f"{where}: an empty first row may be a missing step or no step; write NA in it or delete it"
+                )
+            empty.append(row)
+            continue
+        padded = cells + [""] * (width - len(cells))
+        if _COMMENT.match(cells[0]) and not any(has_value(padded[position]) for position in positions):
+            continue
+        if cells == header.names:
+            raise ValueError(f"{where}: the header is repeated; keep one table in a file")
+        if any(map(str.strip, cells[width:])) or any("\n" in cells[p] for p in positions if p < len(cells)):
+            raise ValueError(f"{where}: {len(cells)} cells under {width} headings, or a quote that is left open")
+        if full_rows and len(cells) < width:
+            raise ValueError(f"{where}: {len(cells)} cells under {width} headings; is the file cut short?")
+        if empty_rows_are_steps and last is not None:
+            yield from ((step, [""] * width) for step in empty)
+        empty.clear()
+        last = row, padded
+        yield last
+    if last is not None:
+        _refuse_summary(header, *last)
+
+
+def _refuse_summary(header: Header, row: int, cells: list[str]) -> None:
+    if _SUMMARY.fullmatch(cells[0].strip()):
+        raise ValueError(f"{header.place(row, 0)}: {cells[0]!r} looks like a summary, not data; delete that row")
+
+
+def _read_regular(
+    header: Header, body: str, numeric: Sequence[int], textual: Sequence[int], decimal: str | None
+) -> Cells | None:
+    """Arrow's reader, for a table of plain numbers with a full row on every line. None for any other."""
+    import pyarrow as pa
+    from pyarrow import csv as arrow
+
+    data = body.encode()
+    data = data[: len(data) - 1024 + len(data[-1024:].rstrip(b"\r\n"))] if len(data) > 1024 else data
+    types = {str(p): pa.float64() for p in numeric} | {str(p): pa.string() for p in textual}
+    try:
+        table = arrow.read_csv(
+            pa.py_buffer(data),
+            # Each block costs a little for every column.
+            arrow.ReadOptions(
+                column_names=[str(p) for p in range(len(header.names))],
+                block_size=min(max(2**20, 2**11 * len(header.names)), 2**28),
+            ),
+            arrow.ParseOptions(delimiter=header.delimiter, ignore_empty_lines=False),
+            arrow.ConvertOptions(
+                column_types=types,
+                include_columns=list(types),
+                null_values=["", "NA"],
+                decimal_point=decimal or USUAL_MARK[header.delimiter],
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if table.num_rows != data.count(b"\n") + 1 or len(types) < len(numeric) + len(textual):
+        return None
+    numbers = np.empty((len(numeric), table.num_rows))
+    for index, column in enumerate(table.columns[: len(numeric)]):
+        numbers[index] = column.to_numpy()
+    if np.isnan(numbers).all(axis=0).any():
+        return None
+    rows = range(header.row + 1, header.row + 1 + table.num_rows)
+    _refuse_summary(header, rows[-1], [data[data.rfind(b"\n") + 1 :].decode().split(header.delimiter)[0]])
+    return Cells(rows, numbers, [column.to_pylist() for column in table.columns[len(numeric) :]])

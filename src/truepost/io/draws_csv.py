@@ -1,0 +1,195 @@
+"""Draws in a CSV file, as CmdStan, R or pandas writes it: a row for each draw, a column for each entry."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from truepost.io.cells import DELIMITERS, MAX_TITLE_ROWS, Header, end_of_line, read_cells, split_rows
+from truepost.io.numbers import has_value, parse_numbers
+from truepost.io.text import few, read_text
+
+MAX_CSV_BYTES = 2**30
+
+_CHAIN = (".chain", "chain", "chain__")
+_DRAW = (".iteration", "iteration", "iter__", "iter", "draw", ".draw", "draw__")
+_ROW_NAMES = ("", "unnamed: 0")
+_FLAGS = {"true": 1.0, "false": 0.0}
+# theta[1,2] from R and ArviZ, theta.1.2 from CmdStan, and theta.1.2. from R's data.frame.
+_ENTRY = re.compile(r"(.+?)\s*\[(.+)\]|(.+?)\.(\d+(?:\.\d+)*)\.?")
+
+
+def read_csv(path: Path) -> xr.Dataset:
+    text = read_text(path, MAX_CSV_BYTES, advice="draws must be netCDF, Zarr, .npz or CSV")
+    header, first = _find_header(path, text)
+    start, end = end_of_line(text, header.row), len(text)
+    if settings := dict(re.findall(r"^#\s*(\w+)\s*=\s*(\S+)", text[:start], re.MULTILINE)):
+        first_draw, end = _stan_draws(path, text, start, settings)
+        header, start = replace(header, row=header.row + text.count("\n", start, first_draw)), first_draw
+
+    is_numeric = [has_value(cell) for cell in first]
+    numeric, textual = ([p for p, flag in enumerate(is_numeric) if flag == kind] for kind in (True, False))
+    cells = read_cells(header, text[start:end], numeric, textual, full_rows=True)
+    values = dict(zip(numeric, cells.numbers, strict=True))
+    values |= {p: _from_text(column, header.delimiter) for p, column in zip(textual, cells.texts, strict=True)}
+    columns = {name: values[p] for p, name in enumerate(header.names) if name.lower() not in _ROW_NAMES}
+    if ".log_weight" in columns:
+        raise ValueError(f"{path} holds weighted draws; resample them first")
+
+    rows = _rows_by_chain(path, columns, np.asarray(cells.rows))
+    return _dataset({name: v for name, v in columns.items() if name.lower() not in _CHAIN + _DRAW}, rows)
+
+
+def _find_header(path: Path, text: str) -> tuple[Header, list[str]]:
+    """The last row above the numbers, and the first row of those, under the delimiter that fits best."""
+    fits = []
+    for delimiter in DELIMITERS:
+        # Under the wrong delimiter, a long line is one cell that is too large.
+        with suppress(ValueError):
+            if fit := _header_under(path, text, delimiter):
+                fits.append(fit)
+    if not fits:
+        raise ValueError(f"{path} holds no draws: it needs a row of names, then rows of numbers")
+    header, first = max(fits, key=lambda fit: (len(fit[0].names) == len(fit[1]), len(fit[0].names)))
+    if repeated := [name for name, count in Counter(header.names).items() if count > 1 and name]:
+        raise ValueError(f"{path}, row {header.row}: more than one column is headed {repeated[0]!r}")
+    return header, (first + [""] * len(header.names))[: len(header.names)]
+
+
+def _header_under(path: Path, text: str, delimiter: str) -> tuple[Header, list[str]] | None:
+    header, first = None, None
+    for row, cells in islice(split_rows(path, text, delimiter), MAX_TITLE_ROWS):
+        filled = [cell for cell in cells[:50] if cell.strip()]
+        if not filled or filled[0].startswith("#"):
+            continue
+        if 2 * sum(map(has_value, filled)) < len(filled):
+            if first is not None and header is not None and len(first) == len(header.names):
+                break
+            header, first = Header(path, delimiter, _names(cells, delimiter), row), None
+        elif first is not None:
+            break
+        else:
+            first = cells
+    return None if header is None or first is None else (header, first)
+
+
+def _names(cells: list[str], delimiter: str) -> list[str]:
+    """Unquoted, x[1,2] comes in two cells."""
+    names: list[str] = []
+    for cell in cells:
+        if names and names[-1].count("[") > names[-1].count("]"):
+            names[-1] += delimiter + cell.strip()
+        else:
+            names.append(cell.strip())
+    return names
+
+
+def _stan_draws(path: Path, text: str, start: int, settings: dict[str, str]) -> tuple[int, int]:
+    """The span of text that holds draws: not the warm-up, ADVI's first row (its mean) or the timings."""
+    method, skipped = settings.get("method"), 0
+    if method == "optimize":
+        raise ValueError(f"{path} holds the result of an optimisation, not draws")
+    if "stan_version_major" in settings and not text.endswith("\n") and "\n#" not in text[text.rfind("\n") :]:
+        raise ValueError(f"{path} is cut short: its last row does not end")
+    if (adapted := text.find("\n# Adaptation terminated", start - 1)) >= 0:
+        start = adapted + 1
+    elif method == "variational":
+        skipped = 1
+    elif settings.get("save_warmup") in ("1", "true") and settings.get("algorithm") != "fixed_param":
+        try:
+            skipped = math.ceil(int(settings.get("num_warmup") or settings["warmup"]) / int(settings["thin"]))
+        except (KeyError, ValueError, ZeroDivisionError):
+            raise ValueError(f"{path} holds warm-up rows, but does not say how many") from None
+    while start < len(text) and (skipped or text[start] in "#\r\n"):
+        skipped -= text[start] not in "#\r\n"
+        start = text.find("\n", start) + 1 or len(text)
+    end = len(text)
+    while end > start and text[last := text.rfind("\n", 0, end - 1) + 1] in "#\r\n":
+        end = last
+    return start, end
+
+
+def _from_text(column: Any, delimiter: str) -> np.ndarray:
+    """Flags and numbers as numbers. Anything else stays text, which matters only if the model names it."""
+    with suppress(KeyError):
+        return np.array([_FLAGS[cell.strip().lower()] for cell in column])
+    with suppress(ValueError):
+        return parse_numbers(column, delimiter, None, str)
+    return np.array(column, dtype=object)
+
+
+def _rows_by_chain(path: Path, columns: dict[str, np.ndarray], lines: np.ndarray) -> np.ndarray:
+    """(chain, draw): the row that holds each draw."""
+    by_case = {name.lower(): name for name in columns}
+    keys = []
+    for words, default in ((_CHAIN, np.zeros(len(lines))), (_DRAW, np.arange(len(lines)))):
+        name = next((by_case[word] for word in words if word in by_case), None)
+        key = default if name is None else columns[name]
+        if key.dtype.kind == "f" and np.isnan(key).any():
+            raise ValueError(f"{path}, row {lines[np.isnan(key).argmax()]}, column {name!r} is empty")
+        keys.append(key)
+    chain, draw = keys
+    labels, chain, lengths = np.unique(chain, return_inverse=True, return_counts=True)
+    if len(set(lengths)) > 1:
+        raise ValueError(f"{path}: its {len(labels)} chains differ in length: {few(lengths.tolist())} draws")
+    rows = np.lexsort((np.arange(len(lines)) if draw.dtype == object else draw, chain)).reshape(len(labels), -1)
+    for c, d in np.argwhere(draw[rows[:, 1:]] == draw[rows[:, :-1]])[:1]:
+        raise ValueError(
+            f"{path}: rows {lines[rows[c, d]]} and {lines[rows[c, d + 1]]} hold the same draw of one chain; "
+            "a draw is one row, with a column for each entry and a `chain` column for several chains"
+        )
+    return rows
+
+
+def _dataset(columns: dict[str, np.ndarray], rows: np.ndarray) -> xr.Dataset:
+    entries: dict[str, dict[tuple[str, ...], str]] = defaultdict(dict)
+    for heading in columns:
+        name, index = heading, []
+        if entry := _ENTRY.fullmatch(heading):
+            name, index = entry[1] or entry[3], re.split(r",|\]\[", entry[2]) if entry[1] else entry[4].split(".")
+        entries[name][tuple(part.strip() for part in index)] = heading
+
+    variables = {}
+    for name, headings in entries.items():
+        axes = [list(dict.fromkeys(labels)) for labels in zip(*headings, strict=False)]
+        if len(set(map(len, headings))) > 1 or math.prod(map(len, axes)) != len(headings):
+            # Entries that fill no array stay apart, and matter only if the model names their variable.
+            for index, heading in headings.items():
+                apart = f"{name}[{', '.join(index)}]" if index else name
+                variables[apart] = xr.DataArray(columns[heading][rows], dims=("chain", "draw"))
+        else:
+            variables[name] = _array(name, [_axis(labels) for labels in axes], headings, columns, rows)
+    return xr.Dataset(variables)
+
+
+def _axis(texts: list[str]) -> dict[str, Any]:
+    """Each index as written, with its label, in order. A count from 1 becomes one from 0."""
+    with suppress(ValueError):
+        numbers = sorted(map(int, texts))
+        if numbers[0] in (0, 1) and numbers == list(range(numbers[0], numbers[0] + len(texts))):
+            return {text: position for position, text in enumerate(sorted(texts, key=int))}
+        return {text: int(text) for text in texts}
+    with suppress(ValueError):
+        return {text: float(text) for text in texts}
+    return {text: text for text in texts}
+
+
+def _array(
+    name: str,
+    axes: list[dict[str, Any]],
+    headings: dict[tuple[str, ...], str],
+    columns: dict[str, np.ndarray],
+    rows: np.ndarray,
+) -> xr.DataArray:
+    stacked = np.stack([columns[headings[index]] for index in product(*axes)], axis=-1)
+    in_order = (np.diff(rows.ravel()) > 0).all()
+    values = (stacked if in_order else stacked[rows]).reshape(*rows.shape, *map(len, axes))
+    coords = {f"{name}_dim_{i}": list(axis.values()) for i, axis in enumerate(axes)}
+    return xr.DataArray(values, coords, ("chain", "draw", *coords))

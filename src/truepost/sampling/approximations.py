@@ -1,0 +1,146 @@
+"""Adapters for methods that approximate the posterior. The check shows by how much they miss it."""
+
+import copy
+import time
+from collections.abc import Callable
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import scipy.linalg
+import scipy.optimize
+import scipy.special
+from arviz_stats.base import array_stats
+from pymc.pytensorf import reseed_rngs
+from pytensor.tensor.random.type import RandomType
+
+from truepost.layout import Array
+from truepost.sampling.target import Request, Runner, Sampled, Target
+
+# ADVI gets its best chance: a falling step size, and the average of its last iterates.
+ADVI_STEP_SIZES = np.geomspace(0.1, 0.0005, 40_000)
+ADVI_AVERAGED = 10_000
+PROPOSAL_DEGREES_OF_FREEDOM = 5
+PROPOSALS_PER_DRAW = 4
+
+
+def advi(target: Target, full_rank: bool = False) -> Runner:
+    inference = (pm.FullRankADVI if full_rank else pm.ADVI)(model=target.model)
+    approximation, step_size = inference.approx, pytensor.shared(0.0)
+    step = inference.objective.step_function(obj_optimizer=pm.adam(learning_rate=step_size), score=False)
+    rngs = [shared for shared in step.get_shared() if isinstance(shared.type, RandomType)]
+    fresh = {shared: shared.get_value() for shared in step.get_shared() if shared not in rngs}
+    group = approximation.groups[0]
+    moments = pm.compile([], [group.mean, group.L if full_rank else group.std])
+    slices = [group.ordering[value.name][1] for value in target.model.value_vars]
+    to_tree = target.compile_tree()
+    step()  # compiles
+
+    def run(request: Request) -> Sampled:
+        for shared, value in fresh.items():
+            shared.set_value(copy.copy(value))
+        rng = np.random.default_rng(request.seed)
+        reseed_rngs(rngs, int(rng.integers(2**30)))
+        start = time.perf_counter()
+        totals = [0.0 * parameter.get_value() for parameter in approximation.params]
+        for index, size in enumerate(ADVI_STEP_SIZES):
+            step_size.set_value(size)
+            step()
+            if index >= len(ADVI_STEP_SIZES) - ADVI_AVERAGED:
+                for total, parameter in zip(totals, approximation.params, strict=True):
+                    total += parameter.get_value(borrow=True)
+        for total, parameter in zip(totals, approximation.params, strict=True):
+            parameter.set_value(total / ADVI_AVERAGED)
+        mean, root = moments()
+        white = rng.standard_normal((request.chains, request.draws, len(mean)))
+        positions = (mean + (white @ root.T if full_rank else white * root))[..., np.r_[tuple(slices)]]
+        seconds = time.perf_counter() - start
+        return Sampled(to_tree(positions), seconds, len(ADVI_STEP_SIZES))
+
+    return run
+
+
+def laplace(target: Target) -> Runner:
+    """N(mode, -Hessian⁻¹), in the unconstrained coordinates."""
+    fit, to_tree = _compile_mode(target, target.compile_density()), target.compile_tree()
+
+    def run(request: Request) -> Sampled:
+        start = time.perf_counter()
+        mode, root = fit()
+        white = np.random.default_rng(request.seed).standard_normal(
+            (request.chains, request.draws, len(mode))
+        )
+        positions = mode + white @ root.T
+        seconds = time.perf_counter() - start
+        return Sampled(to_tree(positions), seconds, None)
+
+    return run
+
+
+def importance(target: Target) -> Runner:
+    """Importance sampling from the Laplace approximation with Student-t tails, then resampling.
+
+    Each chain resamples its own proposals in order, so that repeats show as autocorrelation.
+    """
+    density = target.compile_density()
+    fit, to_tree = _compile_mode(target, density), target.compile_tree()
+
+    def run(request: Request) -> Sampled:
+        start, rng = time.perf_counter(), np.random.default_rng(request.seed)
+        mode, root = fit()
+        chains, log_weights = [], []
+        nu, count = PROPOSAL_DEGREES_OF_FREEDOM, PROPOSALS_PER_DRAW * request.draws
+        for _ in range(request.chains):
+            white = rng.standard_normal((count, len(mode))) / np.sqrt(rng.chisquare(nu, (count, 1)) / nu)
+            proposals = mode + white @ root.T
+            log_proposal = -(nu + len(mode)) / 2 * np.log1p((white**2).sum(1) / nu)
+            log_target = np.nan_to_num([density(point)[0] for point in proposals], nan=-np.inf)
+            log_weights.append(log_target - log_proposal)
+            edges = np.cumsum(scipy.special.softmax(log_weights[-1]))
+            marks = (np.arange(request.draws) + rng.random()) / request.draws
+            chains.append(proposals[np.searchsorted(edges[:-1], marks)])
+        seconds = time.perf_counter() - start
+        _, pareto_k = array_stats.psislw(-np.concatenate(log_weights))
+        return Sampled(to_tree(np.array(chains)), seconds, None, {"pareto_k": float(pareto_k)})
+
+    return run
+
+
+def _compile_mode(
+    target: Target, density: Callable[[Array], tuple[float, Array]]
+) -> Callable[[], tuple[Array, Array]]:
+    """Finds the mode, and a root of the inverse of minus the exact Hessian there."""
+    logp, flat = target.log_density
+    direction = flat.type()
+    hessian_times = pm.compile(
+        [flat, direction], pt.grad(pt.grad(logp, flat) @ direction, flat), on_unused_input="ignore"
+    )
+
+    def curvature(position: Array) -> Array:
+        return -np.array([hessian_times(position, unit) for unit in np.eye(len(position))])
+
+    def objective(position: Array) -> tuple[float, Array]:
+        value, gradient = density(position)
+        return (-value, -gradient) if np.isfinite(value) else (np.inf, np.zeros_like(gradient))
+
+    def fit() -> tuple[Array, Array]:
+        options = {"max_trust_radius": np.inf, "gtol": 1e-10, "maxiter": 200}
+        mode = scipy.optimize.minimize(
+            objective,
+            target.flatten(target.point),
+            jac=True,
+            hess=curvature,
+            method="trust-exact",
+            options=options,
+        ).x
+        try:
+            upper = scipy.linalg.cholesky(curvature(mode))
+        except np.linalg.LinAlgError:
+            raise RuntimeError("the Laplace approximation found no mode with a definite Hessian") from None
+        root = scipy.linalg.solve_triangular(upper, np.eye(len(mode)))
+        if not np.linalg.norm(root.T @ density(mode)[1]) < 1e-3:  # the Newton step, in sds
+            raise RuntimeError("the Laplace approximation's search for the mode did not converge")
+        return mode, root
+
+    return fit

@@ -1,0 +1,123 @@
+"""Adapters for the libraries' Markov chain samplers, each at its own default warm-up."""
+
+import os
+import time
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.model.transform.optimization import freeze_model
+
+from truepost.sampling.target import Request, Runner, Sampled, Target
+
+NUMPYRO_WARMUP = 1000
+
+
+def pymc_nuts(target: Target) -> Runner:
+    return _pymc(target, freeze_model(target.model))
+
+
+def metropolis(target: Target) -> Runner:
+    model = freeze_model(target.model)
+    return _pymc(target, model, step=pm.Metropolis(model=model))
+
+
+def _pymc(target: Target, model: pm.Model, step: pm.Metropolis | None = None) -> Runner:
+    """A frozen model keeps what it compiles."""
+    sample = partial(
+        pm.sample,
+        model=model,
+        step=step,
+        nuts_sampler="pymc",  # unless it is named, PyMC takes nutpie
+        discard_tuned_samples=False,
+        compute_convergence_checks=False,
+    )
+    sample(draws=1, tune=1, chains=1, random_seed=0, quiet=True)  # compiles
+
+    def run(request: Request) -> Sampled:
+        tree = sample(
+            draws=request.draws,
+            chains=request.chains,
+            cores=request.cores or min(request.chains, os.cpu_count() or 1),
+            random_seed=request.seed,
+            quiet=not request.progress,
+        )
+        if tree.posterior.sizes["draw"] < request.draws or tree.posterior.sizes["chain"] < request.chains:
+            raise KeyboardInterrupt  # PyMC swallows it, and returns what it has
+        return _sampled(target, tree, tree.posterior.attrs["sampling_time"])
+
+    return run
+
+
+def nutpie_nuts(target: Target, adaptation: Any = "diag") -> Runner:
+    import nutpie
+
+    compiled = nutpie.compile_pymc_model(target.model, var_names=target.names)
+
+    def run(request: Request) -> Sampled:
+        start = time.perf_counter()
+        # Its blocking call would swallow a KeyboardInterrupt, and return what it has.
+        tree = nutpie.sample(
+            compiled,
+            draws=request.draws,
+            chains=request.chains,
+            cores=request.cores,
+            seed=request.seed,
+            adaptation=adaptation,
+            progress_bar=request.progress,
+            blocking=False,
+        ).wait()
+        return _sampled(target, tree, time.perf_counter() - start)
+
+    return run
+
+
+def _sampled(target: Target, tree: xr.DataTree, seconds: float) -> Sampled:
+    stats = [tree["sample_stats"], tree["warmup_sample_stats"]]
+    gradients = sum(int(group["n_steps"].sum()) for group in stats) if "n_steps" in stats[0] else None
+    groups = {"posterior": tree["posterior"].to_dataset()[list(target.names)], "sample_stats": stats[0]}
+    return Sampled(xr.DataTree.from_dict(groups), seconds, gradients)
+
+
+def numpyro_nuts(target: Target) -> Runner:
+    try:
+        import jax
+        from numpyro.infer import NUTS
+    except ImportError as error:
+        raise ValueError("the sampler numpyro needs truepost's optional extra [numpyro]") from error
+    from pymc.sampling.jax import get_jaxified_graph
+
+    logp, flat = target.log_density
+    jax_logp = get_jaxified_graph([flat], [logp])
+    start_point, to_tree = target.compile_start(), target.compile_tree()
+
+    @cache
+    def compiled_chain(draws: int) -> Any:
+        # NumPyro's own driver compiles inside its run, where that time cannot be told apart.
+        def chain(key: Any, start: Any) -> Any:
+            kernel = NUTS(potential_fn=lambda position: -jax_logp(position)[0])
+
+            def step(state: Any, _: None) -> Any:
+                state = kernel.sample(state, (), {})
+                return state, (state.z, state.num_steps, state.diverging)
+
+            return jax.lax.scan(step, kernel.init(key, NUMPYRO_WARMUP, start), length=NUMPYRO_WARMUP + draws)[
+                1
+            ]
+
+        return jax.jit(chain).lower(jax.random.PRNGKey(0), target.flatten(target.point)).compile()
+
+    def run(request: Request) -> Sampled:
+        chain, rng = compiled_chain(request.draws), np.random.default_rng(request.seed)
+        start = time.perf_counter()
+        chains = [
+            chain(jax.random.PRNGKey(rng.integers(2**31)), start_point(rng)) for _ in range(request.chains)
+        ]
+        positions, steps, diverging = (np.array(part) for part in zip(*chains, strict=True))
+        seconds, kept = time.perf_counter() - start, np.s_[:, NUMPYRO_WARMUP:]
+        tree = to_tree(positions[kept], n_steps=steps[kept], diverging=diverging[kept])
+        return Sampled(tree, seconds, int(steps.sum()))
+
+    return run

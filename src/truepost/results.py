@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from truepost.layout import Array, Indices, Layout
 from truepost.statements.regression import Regression
@@ -120,3 +120,31 @@ class Result:
     def diagnostics(self) -> Diagnostics | None:
         """R-hat, ESS and divergences, computed when first asked for."""
         return None if self.diagnose is None else self.diagnose()
+
+    def __str__(self) -> str:
+        head = f"{self.name}: {self.verdict}"
+        if self.verdict == "pass" and self.bound is not None:
+            head += (
+                f", with every mean within {self.bound:.2g} sd and every sd within {100 * self.bound:.2g}%"
+            )
+        return "\n".join([head, *(f"  - {finding}" for finding in self.findings)])
+
+    def __repr__(self) -> str:
+        return f"<Result of {self}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Ready for JSON."""
+        from truepost.report import result_to_dict
+
+        return result_to_dict(self)
+
+    def to_dataframe(self) -> Any:
+        """A pandas table of the exact and sampled moments, one row an entry."""
+        from truepost.report import result_to_dataframe
+
+        return result_to_dataframe(self)
+
+    def _repr_html_(self) -> str:
+        from truepost.report import result_to_html
+
+        return result_to_html(self)

@@ -1,0 +1,62 @@
+"""The draws as they were handed over, read a little at a time so that they are never copied whole."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from truepost.layout import Array, Indices, Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """One (chain, draw, *shape) array for each variable of `layout`, of any real dtype."""
+
+    arrays: Mapping[str, np.ndarray]
+    layout: Layout
+
+    @property
+    def chains(self) -> int:
+        return len(self.arrays[self.layout.names[0]])
+
+    @property
+    def length(self) -> int:
+        """The number of draws in each chain."""
+        return self.arrays[self.layout.names[0]].shape[1]
+
+    @property
+    def total(self) -> int:
+        return self.chains * self.length
+
+    def rows(self, chains: slice | Indices, draws: slice | Indices) -> Array:
+        """Some draws as flat float64 rows."""
+        parts = [self.arrays[v.name][chains, draws].reshape(-1, v.size) for v in self.layout.variables]
+        return np.ascontiguousarray(parts[0] if len(parts) == 1 else np.concatenate(parts, 1), dtype=float)
+
+    def spaced(self, count: int) -> Array:
+        """At most `count` rows, evenly spaced over all the chains."""
+        return self.rows(*np.divmod(spaced(self.total, count), self.length))
+
+    def blocks(self, rows: int) -> Iterator[tuple[slice, Array]]:
+        """All the draws, chain after chain, at most `rows` at a time, with their place in that order."""
+        together = max(rows // self.length, 1)
+        for chain in range(0, self.chains, together):
+            for draw in range(0, self.length, rows):
+                block = self.rows(slice(chain, chain + together), slice(draw, draw + rows))
+                start = chain * self.length + draw
+                yield slice(start, start + len(block)), block
+
+    def entries(self, indices: Indices, draws: slice = slice(None)) -> Array:
+        """Some flat entries, in ascending order, as (chain, draw, entry)."""
+        parts = []
+        for variable in self.layout.variables:
+            place, array = self.layout.slices[variable.name], self.arrays[variable.name][:, draws, ..., None]
+            offsets = indices[(indices >= place.start) & (indices < place.stop)] - place.start
+            parts.append(array[:, :, *np.unravel_index(offsets, (*variable.shape, 1))])
+        return np.concatenate(parts, axis=-1, dtype=float)
+
+
+def spaced(size: int, count: int) -> Indices:
+    """At most `count` evenly spaced indices below `size`."""
+    count = min(count, size)
+    return np.arange(count) * (size - 1) // max(count - 1, 1)

@@ -1,0 +1,247 @@
+"""The functions of the draws that are tested. Each has mean zero in right draws."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from truepost.checks.run import Frame, Run
+from truepost.checks.tally import (
+    ABSOLUTE,
+    LINEAR,
+    PRODUCT,
+    SIGNED_SQUARE,
+    SQUARE,
+    Batches,
+    batch_means,
+    step_size,
+)
+from truepost.layout import Array, Indices
+
+TAIL_LEVELS = np.array([0.01, 0.05, 0.15])
+_MEAN_ABSOLUTE = math.sqrt(2 / math.pi)
+_MOST_GROUPS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Statistics that share one part of alpha. Statistic s is a combination of the columns of `batches`:
+
+        constant[s] + Σₜ weights[t, s] · column[columns[t, s]]
+
+    `floor` is the least variance that its average is credited with. `spread` is its sd in the draws over
+    its sd in right draws. `slack` is the bias that rounding may give it. `subjects` says what it is about:
+    an index of a coordinate or of a pair.
+    """
+
+    kind: str
+    batches: Batches
+    columns: Indices
+    weights: Array
+    constant: Array
+    floor: Array
+    spread: Array
+    slack: Array
+    subjects: Indices
+
+    @property
+    def value(self) -> Array:
+        return self.constant + (self.weights * self.batches.overall[self.columns]).sum(0)
+
+    def series(self, chosen: Indices | slice) -> Array:
+        """(chain, batch, statistic), less the constant."""
+        terms = zip(self.columns[:, chosen], self.weights[:, chosen], strict=True)
+        return np.sum([self.batches.means.take(columns, axis=2) * weights for columns, weights in terms], 0)
+
+    def pooled(self, shares: Array) -> "Family":
+        """Weighted averages of the statistics, one for each row of `shares` that is not all zero."""
+        shares = shares[shares.any(1)]
+        shares = shares / np.abs(shares).sum(1, keepdims=True)
+        used = slice(self.columns.min(), self.columns.max() + 1)
+        mixture = np.zeros((len(shares), used.stop - used.start))
+        for row, share in zip(mixture, shares, strict=True):
+            row[:] = np.bincount(self.columns.ravel() - used.start, (self.weights * share).ravel())
+        means = self.batches.means[..., used] @ mixture.T + shares @ self.constant
+        return _direct(
+            f"pooled {self.kind}",
+            Batches(means, self.batches.sizes),
+            floor=shares**2 @ self.floor,
+            spread=np.abs(shares) @ self.spread,
+            slack=np.abs(shares) @ self.slack,
+        )
+
+
+def _direct(kind: str, batches: Batches, floor: Array, spread: Array, slack: Array) -> Family:
+    """One statistic for each column."""
+    each, ones = np.arange(len(floor)), np.ones(len(floor))
+    return Family(kind, batches, each[None], ones[None], 0 * ones, floor, spread, slack, each)
+
+
+def _of_each(
+    kind: str, frame: Frame, terms: dict[int, float], constant: float, floor: Array, spread: Array
+) -> Family:
+    live = frame.live
+    columns = np.array([section * frame.tally.size + live for section in terms])
+    weights = np.array([np.full(len(live), weight) for weight in terms.values()])
+    slack = np.abs(weights).sum(0) * frame.blur.slack[live]
+    constants = np.full(len(live), constant)
+    return Family(
+        kind, frame.tally.batches, columns, weights, constants, floor[live], spread[live], slack, live
+    )
+
+
+def means(frame: Frame) -> Family:
+    return _of_each("mean", frame, {LINEAR: 1}, 0, frame.slowness, np.minimum(frame.tally.sd**2, 1))
+
+
+def squares(frame: Frame) -> Family:
+    """A Gaussian series' square mixes at most twice as fast as the series, and has twice its variance."""
+    floor = np.maximum(frame.slowness, 2 / frame.draws)
+    return _of_each("sd", frame, {SQUARE: 1}, -1, floor, frame.tally.square)
+
+
+def tails(frame: Frame) -> Family:
+    """The part of -|x| that x² does not explain: a kurtosis whose own tails are light (Geary)."""
+    sd = math.sqrt(1 - 3 / math.pi)
+    terms = {ABSOLUTE: -1 / sd, SQUARE: _MEAN_ABSOLUTE / 2 / sd}
+    floor = np.maximum(frame.slowness / 4, 1 / frame.draws)
+    return _of_each("tails", frame, terms, _MEAN_ABSOLUTE / 2 / sd, floor, _two_sided(frame.tally.square))
+
+
+def skews(frame: Frame) -> Family:
+    """The part of x|x| that x does not explain."""
+    sd = math.sqrt(3 - 8 / math.pi)
+    terms = {SIGNED_SQUARE: 1 / sd, LINEAR: -2 * _MEAN_ABSOLUTE / sd}
+    floor = np.maximum(frame.slowness / 3, 1 / frame.draws)
+    return _of_each("skew", frame, terms, 0, floor, _two_sided(frame.tally.square))
+
+
+def _two_sided(square: Array) -> Array:
+    """A shape statistic also moves when the scale is off in either direction, which the sds' tests judge."""
+    return np.maximum(square, 1 / square.clip(1e-3))
+
+
+def pairs(frame: Frame) -> Family:
+    """(xy - r (x² + y²) / 2) / (1 - r²): the error of a correlation r, with variance 1 at any r."""
+    tally, (first, second) = frame.tally, frame.tally.pairs
+    live = np.zeros(tally.size, bool)
+    live[frame.live] = True
+    kept = np.flatnonzero(live[first] & live[second] & (np.abs(frame.correlation) < 1 - 1e-6))
+    first, second, r = first[kept], second[kept], frame.correlation[kept]
+    columns = np.array(
+        [PRODUCT * tally.size + kept, SQUARE * tally.size + first, SQUARE * tally.size + second]
+    )
+    weights = np.array([np.ones_like(r), -r / 2, -r / 2]) / (1 - r**2)
+    product = tally.batches.overall[columns[0]]
+    return Family(
+        "pair",
+        tally.batches,
+        columns,
+        weights,
+        np.zeros_like(r),
+        floor=np.maximum(np.minimum(frame.slowness[first], frame.slowness[second]) / 2, 1 / frame.draws),
+        spread=((tally.square[first] + tally.square[second]) / 2 - r * product) / (1 - r**2),
+        slack=(frame.blur.slack[first] + frame.blur.slack[second]) / (1 - r**2),
+        subjects=kept,
+    )
+
+
+def radius_spread(run: Run) -> Family:
+    """The variance of the whitened radius, which heavy tails raise in all coordinates at once.
+
+    The cube root of a χ² variable is close to normal (Wilson and Hilferty).
+    """
+    white, rank = run.white, run.exact.rank
+    first, second = special.poch(rank / 2, [1 / 3, 2 / 3])
+    score = (np.cbrt(white.tally.radius / 2) - first) / np.sqrt(second - first**2)
+    batches = batch_means(np.stack([score, score**2], -1), white.tally.batches.sizes)
+    mean, square = batches.overall[:1], batches.overall[1:]
+    slowness = run.mixing.variance(batches.means[..., :1])[0] / np.maximum(square - mean**2, 1e-12)
+    blur = white.blur.slack.mean(keepdims=True)
+    excess = Batches(batches.means[..., 1:] - 1, batches.sizes)
+    return _direct("radius", excess, np.maximum(slowness, 2 / white.draws), square, 4 * blur + rank * blur**2)
+
+
+def scalar_tails(run: Run) -> Family:
+    """How often each scalar lies in its own tails: columns by scalar, then low and high, then level."""
+    scores, white = run.tallies.scores, run.white
+    count = scores.shape[2]
+    beyond = scores[..., None, None] * np.array([[1], [-1]]) < special.ndtri(TAIL_LEVELS)
+    share = batch_means(beyond.reshape(*scores.shape[:2], -1), white.tally.batches.sizes)
+    level, each = np.tile(TAIL_LEVELS, 2 * count), np.repeat(np.arange(count), 2 * len(TAIL_LEVELS))
+    sd = np.sqrt(level * (1 - level))
+    return _direct(
+        "scalar tail",
+        Batches((share.means - level) / sd, share.sizes),
+        floor=np.maximum(white.slowness[each] / 2, 1 / white.draws),
+        spread=np.sqrt(share.overall / level),
+        slack=white.blur.noise[each],
+    )
+
+
+def learned_direction(frame: Frame) -> Iterator[Family]:
+    """The mean's error as half of the chains see it, tested on the other half, which is independent."""
+    batches, linear = frame.tally.batches, frame.tally.section(LINEAR)
+    half = len(batches.means) // 2
+    for learn, test in ((slice(half), slice(half, None)), (slice(half, None), slice(half))):
+        direction = batches.by_chain[learn, linear].mean(0)
+        direction /= np.linalg.norm(direction) or 1
+        series = batches.means[test, :, linear] @ direction[:, None]
+        floor = direction**2 @ frame.slowness * len(batches.means) / len(series)
+        slack = np.abs(direction) @ frame.blur.slack
+        yield _direct("pooled mean", Batches(series, batches.sizes), floor[None], np.ones(1), slack[None])
+
+
+def groups(run: Run) -> dict[str, Array]:
+    """Masks of the entries that may share a fault, by name: all of them, each variable, and each state."""
+    layout, live = run.exact.layout, run.exact.flat_sd > 0
+    masks = {"": live}
+    for variable in layout.variables:
+        places = [(variable.name, layout.slices[variable.name])]
+        if len(variable.shape) == 2 and variable.shape[1] <= _MOST_GROUPS:
+            width, whole = variable.shape[1], places[0][1]
+            last = variable.coords.get((variable.dims or (None, None))[1] or "", range(width))
+            for i in range(width):
+                places.append((f"{variable.name}[:, {last[i]}]", slice(whole.start + i, whole.stop, width)))
+        for name, place in places:
+            mask = np.zeros_like(live)
+            mask[place] = live[place]
+            if mask.sum() >= 4 and not any(np.array_equal(mask, other) for other in masks.values()):
+                masks[name] = mask
+    return dict(list(masks.items())[: _MOST_GROUPS + 1])
+
+
+def pooled(run: Run, user: dict[str, Family], white: dict[str, Family]) -> Iterator[Family]:
+    """Averages over many coordinates, which show a small fault that they all share."""
+    exact, everything = run.exact, np.ones((1, run.exact.rank))
+    # Here a slow direction's excess over independent draws adds to the variance, however small its share.
+    floor = run.white.slowness + 1 / run.white.draws
+    yield replace(white["sd"], floor=np.maximum(floor, white["sd"].floor)).pooled(everything)
+    yield white["tails"].pooled(everything)
+    if exact.jointly_white:
+        yield radius_spread(run)
+    if run.draws.chains > 1:
+        yield from learned_direction(run.white)
+    if "pair" in white:
+        yield white["pair"].pooled(_pair_classes(run, run.white, white["pair"]))
+    if not exact.is_gaussian:
+        return
+    masks = np.array(list(groups(run).values()), float)
+    # The most powerful test of a shift looks along that shift in whitened coordinates.
+    yield white["mean"].pooled(exact.whiten(exact.flat_mean + masks * exact.flat_sd))
+    yield user["sd"].pooled(masks[:, run.user.live])
+    yield user["skew"].pooled(masks[:1, run.user.live])
+    if "pair" in user:
+        classes = _pair_classes(run, run.user, user["pair"])
+        yield user["pair"].pooled(
+            np.vstack([classes[:1], classes * run.user.correlation[user["pair"].subjects]])
+        )
+
+
+def _pair_classes(run: Run, frame: Frame, family: Family) -> Array:
+    """All the pairs, those across one step, and those further apart."""
+    first, second = frame.tally.pairs
+    apart, step = (second - first)[family.subjects], step_size(run.exact.layout)
+    return np.array([apart > 0, apart == step, apart >= 2 * step], float)

@@ -1,0 +1,1 @@
+"""How often the check is wrong, measured by simulation."""

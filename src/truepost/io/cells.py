@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from truepost.io.numbers import USUAL_MARK, has_value, parse_numbers
+from truepost.io.numbers import USUAL_MARK, has_value, is_number, parse_numbers
 from truepost.layout import Array
 
 DELIMITERS = ",;\t|"
@@ -19,6 +19,7 @@ ARROW_FROM = 2**18
 # Python's csv writer doubles the carriage return on Windows, which adds no row.
 LINE = re.compile(r"[^\r\n]*(?:\r{0,2}\n|\r)|[^\r\n]+")
 _COMMENT = re.compile(r"#(?!N/A|\d)")
+_SWALLOWED = re.compile(r"[\r\n][^\r\n]{0,999}?(\d[,;\t|]|[,;\t|]-?\d)")
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
@@ -28,6 +29,9 @@ class Header:
     delimiter: str
     names: list[str]
     row: int
+
+    def error(self, row: int, cause: str) -> ValueError:
+        return ValueError(f"{self.path}, row {row}: {cause}")
 
     def place(self, row: int, column: int) -> str:
         return f"{self.path}, row {row}, column {self.names[column].strip()!r}"
@@ -45,9 +49,14 @@ class Cells:
 def split_rows(path: Path, text: str, delimiter: str, after: int = 0) -> Iterator[tuple[int, list[str]]]:
     """Each row with its line number, where `after` lines came before the text."""
     reader = csv.reader((line[0] for line in LINE.finditer(text)), delimiter=delimiter, skipinitialspace=True)
+    row = after
     try:
         for cells in reader:
-            yield after + reader.line_num, cells
+            first, row = row + 1, after + reader.line_num
+            # A cell may hold a line break, but a stray quote would swallow whole rows in silence.
+            if row > first and any(map(_SWALLOWED.search, cells)):
+                raise ValueError(f"{path}, row {first}: a quote is left open")
+            yield row, cells
     except csv.Error as error:
         raise ValueError(f"{path}, row {after + reader.line_num}: {error}") from None
 
@@ -92,37 +101,45 @@ def _data_rows(
     header: Header, body: str, positions: list[int], empty_rows_are_steps: bool, full_rows: bool
 ) -> Iterator[tuple[int, list[str]]]:
     """Rows with one cell under each heading."""
-    width, empty, last = len(header.names), [], None
+    width = len(header.names)
+    empty: list[int] = []
+    last: tuple[int, list[str]] | None = None
     for row, cells in split_rows(header.path, body, header.delimiter, header.row):
-        where = f"{header.path}, row {row}"
         if not any(map(str.strip, cells)):
             if empty_rows_are_steps and last is None and len(cells) == width:
-                raise ValueError(
-                    f"{where}: an empty first row may be a missing step or no step; write NA in it or delete it"
-                )
+                raise header.error(row, "an empty first row may be a missing step; write NA in it or delete it")
             empty.append(row)
             continue
         padded = cells + [""] * (width - len(cells))
-        if _COMMENT.match(cells[0]) and not any(has_value(padded[position]) for position in positions):
+        if _is_note(padded, last and last[1]) and not any(has_value(padded[p]) for p in positions):
             continue
         if cells == header.names:
-            raise ValueError(f"{where}: the header is repeated; keep one table in a file")
-        if any(map(str.strip, cells[width:])) or any("\n" in cells[p] for p in positions if p < len(cells)):
-            raise ValueError(f"{where}: {len(cells)} cells under {width} headings, or a quote that is left open")
-        if full_rows and len(cells) < width:
-            raise ValueError(f"{where}: {len(cells)} cells under {width} headings; is the file cut short?")
+            raise header.error(row, "the header is repeated; keep one table in a file")
+        if any(map(str.strip, cells[width:])) or (full_rows and len(cells) < width):
+            raise header.error(row, f"{len(cells)} cells under {width} headings")
         if empty_rows_are_steps and last is not None:
             yield from ((step, [""] * width) for step in empty)
         empty.clear()
-        last = row, padded
-        yield last
+        last = row, cells
+        yield row, padded
     if last is not None:
-        _refuse_summary(header, *last)
+        _refuse_footer(header, *last)
 
 
-def _refuse_summary(header: Header, row: int, cells: list[str]) -> None:
-    if _SUMMARY.fullmatch(cells[0].strip()):
-        raise ValueError(f"{header.place(row, 0)}: {cells[0]!r} looks like a summary, not data; delete that row")
+def _is_note(cells: list[str], above: list[str] | None) -> bool:
+    """A comment, or words alone on their row below numbers or dates."""
+    if _COMMENT.match(cells[0]):
+        return True
+    alone = len(cells) > 1 and not any(cells[1:]) and not any(map(str.isdigit, cells[0][:4]))
+    return alone and above is not None and above[0][:1].isdigit() and not is_number(cells[0])
+
+
+def _refuse_footer(header: Header, row: int, cells: list[str]) -> None:
+    first = cells[0].strip()
+    if _SUMMARY.fullmatch(first):
+        raise header.error(row, f"{first!r} looks like a summary of the rows above; delete that row")
+    if len(cells) == 1 < len(header.names) and not first[0].isdigit() and not is_number(first):
+        raise header.error(row, f"{first[:40]!r} may be a note or a gap; delete it, or fill its row with NA")
 
 
 def _read_regular(
@@ -132,8 +149,7 @@ def _read_regular(
     import pyarrow as pa
     from pyarrow import csv as arrow
 
-    data = body.encode()
-    data = data[: len(data) - 1024 + len(data[-1024:].rstrip(b"\r\n"))] if len(data) > 1024 else data
+    data = body.rstrip("\r\n").encode()
     types = {str(p): pa.float64() for p in numeric} | {str(p): pa.string() for p in textual}
     try:
         table = arrow.read_csv(
@@ -153,7 +169,7 @@ def _read_regular(
         )
     except pa.ArrowInvalid:
         return None
-    if table.num_rows != data.count(b"\n") + 1 or len(types) < len(numeric) + len(textual):
+    if table.num_rows != np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1 or len(types) < len(numeric) + len(textual):
         return None
     numbers = np.empty((len(numeric), table.num_rows))
     for index, column in enumerate(table.columns[: len(numeric)]):
@@ -161,5 +177,6 @@ def _read_regular(
     if np.isnan(numbers).all(axis=0).any():
         return None
     rows = range(header.row + 1, header.row + 1 + table.num_rows)
-    _refuse_summary(header, rows[-1], [data[data.rfind(b"\n") + 1 :].decode().split(header.delimiter)[0]])
+    last_line = data[data.rfind(b"\n") + 1 :].decode()
+    _refuse_footer(header, *next(split_rows(header.path, last_line, header.delimiter, rows[-1] - 1)))
     return Cells(rows, numbers, [column.to_pylist() for column in table.columns[len(numeric) :]])

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, product
@@ -13,7 +14,7 @@ import numpy as np
 import xarray as xr
 
 from truepost.io.cells import DELIMITERS, MAX_TITLE_ROWS, Header, end_of_line, read_cells, split_rows
-from truepost.io.numbers import has_value, parse_numbers
+from truepost.io.numbers import has_value, is_number, parse_numbers
 from truepost.io.text import few, read_text
 
 MAX_CSV_BYTES = 2**30
@@ -38,7 +39,7 @@ def read_csv(path: Path) -> xr.Dataset:
     numeric, textual = ([p for p, flag in enumerate(is_numeric) if flag == kind] for kind in (True, False))
     cells = read_cells(header, text[start:end], numeric, textual, full_rows=True)
     values = dict(zip(numeric, cells.numbers, strict=True))
-    values |= {p: _from_text(column, header.delimiter) for p, column in zip(textual, cells.texts, strict=True)}
+    values |= {p: _from_text(header, cells.rows, p, text) for p, text in zip(textual, cells.texts, strict=True)}
     columns = {name: values[p] for p, name in enumerate(header.names) if name.lower() not in _ROW_NAMES}
     if ".log_weight" in columns:
         raise ValueError(f"{path} holds weighted draws; resample them first")
@@ -50,7 +51,7 @@ def read_csv(path: Path) -> xr.Dataset:
 def _find_header(path: Path, text: str) -> tuple[Header, list[str]]:
     """The last row above the numbers, and the first row of those, under the delimiter that fits best."""
     fits = []
-    for delimiter in DELIMITERS:
+    for delimiter in [d for d in DELIMITERS if d == "," or d in text[-(2**16) :]]:
         # Under the wrong delimiter, a long line is one cell that is too large.
         with suppress(ValueError):
             if fit := _header_under(path, text, delimiter):
@@ -116,12 +117,13 @@ def _stan_draws(path: Path, text: str, start: int, settings: dict[str, str]) -> 
     return start, end
 
 
-def _from_text(column: Any, delimiter: str) -> np.ndarray:
+def _from_text(header: Header, rows: Sequence[int], position: int, column: Sequence[str]) -> np.ndarray:
     """Flags and numbers as numbers. Anything else stays text, which matters only if the model names it."""
     with suppress(KeyError):
         return np.array([_FLAGS[cell.strip().lower()] for cell in column])
-    with suppress(ValueError):
-        return parse_numbers(column, delimiter, None, str)
+    filled = [cell for cell in column[:999] if cell.strip()]
+    if 2 * sum(map(is_number, filled)) >= len(filled):
+        return parse_numbers(column, header.delimiter, None, lambda i: header.place(rows[i], position))
     return np.array(column, dtype=object)
 
 

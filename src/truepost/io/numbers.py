@@ -1,6 +1,7 @@
 """Cells of a table as numbers, with a decimal point or a decimal comma."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,14 +11,14 @@ from truepost.layout import Array
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "."})
 
 # What people and spreadsheets put for a minus sign, and between groups of digits.
-_PLAIN = str.maketrans({"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "'": " ", "’": " "})
+_PLAIN = str.maketrans("−–'’", "--  ")
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?(?:(?:\d*|[1-9]\d{{0,2}}(?:[ {group}]\d{{3}})+)(?:[{mark}]\d*)?(?:e[+-]?\d+)?|inf|infinity)"
     )
     for mark, group in (".,", ",.")
 }
-_BARE = {mark: re.compile(rf"-?[0-9]+(?:[{mark}][0-9]+)?") for mark in ".,"}
+_BARE = {mark: re.compile(rf"-?[0-9]+(?:[{mark}][0-9]+)?(?:e[+-]?[0-9]+)?") for mark in ".,"}
 # The mark that goes without saying beside each delimiter.
 USUAL_MARK = {",": ".", "\t": ".", "|": ".", ";": ","}
 
@@ -26,7 +27,7 @@ def parse_number(cell: str, mark: str) -> float | None:
     """NaN for a missing value, and None for what is no number with this decimal mark."""
     if _BARE[mark].fullmatch(cell):
         return float(cell.replace(",", "."))
-    text = cell.strip().lower().translate(_PLAIN)
+    text = unicodedata.normalize("NFKC", cell).strip().lower().translate(_PLAIN)
     if text in MISSING:
         return np.nan
     if not _NUMBER[mark].fullmatch(text):
@@ -42,7 +43,7 @@ def is_number(cell: str) -> bool:
 
 
 def has_value(cell: str) -> bool:
-    return cell.strip().lower() not in MISSING and is_number(cell)
+    return is_number(cell) and cell.strip().lower() not in MISSING
 
 
 def parse_numbers(

@@ -18,6 +18,8 @@ from truepost.layout import Array
 
 MAX_TABLE_BYTES = 256 * 2**20
 
+_DATE_FORMS = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y", "%b %d, %Y", "%Y-%m", "%b %Y")
+
 
 @dataclass(frozen=True)
 class Table:
@@ -90,28 +92,34 @@ def _position(header: Header, column: str) -> int:
 
 
 def _times(header: Header, cells: Cells, position: int, decimal: str | None) -> list[Any]:
-    """Labels of the steps: numbers if they all are, or else text. Numbers and ISO dates must rise."""
+    """Labels of the steps: numbers, or else text. Numbers and dates must rise."""
 
     def place(index: int) -> str:
         return header.place(cells.rows[index], position)
 
     labels: list[Any] = [cell.strip() for cell in cells.texts[0]]
     for index, label in enumerate(labels):
-        if label.lower() in MISSING or (labels[0][0] in "-0123456789" and label[0].isalpha()):
-            raise ValueError(f"{place(index)}: {label[:40]!r} is not a time")
-    if all(map(is_number, labels)):
-        order = parse_numbers(labels, header.delimiter, decimal, place)
-        whole = ((order == order.round()) & (np.abs(order) < 2**53)).all()
-        labels = (order.astype(int) if whole else order).tolist()
+        if label.lower() in MISSING:
+            raise ValueError(f"{place(index)}: {label!r} is not a time")
+    if 2 * sum(map(is_number, labels[:99])) > len(labels[:99]):
+        numbers = parse_numbers(labels, header.delimiter, decimal, place)
+        whole = ((numbers == numbers.round()) & (np.abs(numbers) < 2**53)).all()
+        labels, readings = (numbers.astype(int) if whole else numbers).tolist(), [numbers]
     else:
-        try:
-            moments = [datetime.fromisoformat(label) for label in labels]
-        except ValueError:
-            return labels
-        order = np.array([moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() for moment in moments])
-    for index in np.flatnonzero(np.diff(order) <= 0)[:1]:
+        readings = list(_as_dates(labels))
+    falls = [np.flatnonzero(np.diff(reading) <= 0) for reading in readings]
+    if falls and all(map(len, falls)):
+        index = min(falls, key=len)[0] + 1
         raise ValueError(
-            f"{place(index + 1)}: {labels[index + 1]!r} follows {labels[index]!r}, "
+            f"{place(index)}: {labels[index]!r} follows {labels[index - 1]!r}, "
             "but the rows must be in order of time, one for each step"
         )
     return labels
+
+
+def _as_dates(labels: list[str]) -> Iterator[Array]:
+    """Each way to read all the labels as dates, in seconds."""
+    for form in (None, *_DATE_FORMS):
+        with suppress(ValueError):
+            dates = [datetime.strptime(x, form) if form else datetime.fromisoformat(x) for x in labels]
+            yield np.array([date.replace(tzinfo=date.tzinfo or UTC).timestamp() for date in dates])

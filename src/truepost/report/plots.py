@@ -1,0 +1,220 @@
+"""The report's plots. Each draws one result on Matplotlib axes, the current ones by default, and returns them."""
+
+from typing import Any, Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from truepost.layout import Array, Layout
+from truepost.report.canvas import DATA, EXACT, SAMPLED, label
+from truepost.report.sketch import Fit
+from truepost.report.stored import sketch_of
+from truepost.results import Evidence, Result
+
+MAX_LABELLED = 12
+
+
+def plot_errors(result: Result, ax: Axes | None = None, *, moment: Literal["mean", "sd"] = "mean") -> Axes:
+    """Each entry's sampled mean or sd against the exact one, with two Monte Carlo errors."""
+    moments = _evidence(result).moments
+    _require("moment", moment, ("mean", "sd"))
+    ax = _axes(ax)
+    scale = _inverse(moments.exact_sd) * (1 if moment == "mean" else 100)
+    error = _drawable((getattr(moments, moment) - getattr(moments, f"exact_{moment}")) * scale)
+    margin = _drawable(2 * getattr(moments, f"{moment}_mcse") * scale)
+    words = "error of the mean, in exact sds" if moment == "mean" else "error of the sd, in %"
+    if len(error) <= MAX_LABELLED:
+        entries = np.arange(len(error))
+        ax.axvline(0, color=EXACT, label="exact")
+        ax.errorbar(error, entries, xerr=margin, fmt="o", ms=4, color=SAMPLED, label="sampled ± 2 MCSE")
+        ax.set_yticks(entries, [label(moments.layout.label(i), 22) for i in entries])
+        ax.set(xlabel=words, ylim=(len(error) - 0.5, -0.5))
+        ax.xaxis.set_major_locator(MaxNLocator(5))
+    else:
+        order = _series_by_series(moments.layout)
+        entries = np.arange(len(order))
+        band = {"color": EXACT, "alpha": 0.2, "lw": 0, "label": "exact ± 2 MCSE"}
+        groups = np.array_split(entries, min(len(entries), 400))
+        centres, margins = np.array([(g.mean(), margin[order[g]].mean()) for g in groups]).T
+        ax.fill_between(centres, -margins, margins, **band)
+        ax.axhline(0, color=EXACT, lw=0.8, zorder=3)
+        size = np.clip(70 / np.sqrt(len(order)), 0.7, 5)
+        ax.plot(entries, error[order], ".", ms=size, mew=0, color=SAMPLED, label="sampled")
+        ax.set(ylabel=words, xlabel="entry")
+        _label_entries(ax.xaxis, moments.layout, order, 3)
+    return _legend(ax)
+
+
+def plot_pair(result: Result, ax: Axes | None = None) -> Axes:
+    """Draws of the worst pair, with the exact and the sampled ellipses at one and two sds."""
+    evidence, ax = _evidence(result), _axes(ax)
+    moments, covariances = evidence.moments, evidence.covariances
+    pair = list(covariances.worst_pair)
+    entries, draws = covariances.indices[pair], _drawable(covariances.worst_pair_draws)
+    names = [label(moments.layout.label(index), 32) for index in entries]
+    sides = (
+        (moments.exact_mean, covariances.exact, {"color": EXACT, "label": "exact"}),
+        (moments.mean, covariances.sampled, {"color": SAMPLED, "label": "sampled", "ls": "--"}),
+    )
+    if pair[0] == pair[1]:
+        ax.plot(np.sort(draws[:, 0]), np.linspace(0, 1, len(draws)), color=DATA, label="draws")
+        for mean, cov, look in sides:
+            places = mean[entries[0]] + np.sqrt(cov[pair[0], pair[0]]) * np.array([-2, 0, 2])
+            ax.vlines(_drawable(places), 0, 1, **look)
+        ax.set(xlabel=names[0], ylabel="share of draws below")
+    else:
+        ax.plot(*draws.T, ".", ms=3, mew=0, color="#999999", label="draws")
+        for mean, cov, look in sides:
+            ax.plot(*_drawable(mean[entries, None] + _ellipses(cov[np.ix_(pair, pair)])), **look)
+        ax.set(xlabel=names[0], ylabel=names[1])
+    ax.xaxis.set_major_locator(MaxNLocator(5))
+    return _legend(ax)
+
+
+def plot_fit(result: Result, ax: Axes | None = None, *, panel: int = 0) -> Axes:
+    """The fitted line, or one state's trajectory, with the data and the exact and sampled bands at two sds."""
+    sketch = sketch_of(result)
+    if sketch is None or not sketch.fits:
+        raise ValueError("the fit needs a result that holds draws and a Regression or a Trajectory")
+    _require("panel", panel, tuple(range(len(sketch.fits))))
+    ax, fit = _axes(ax), sketch.fits[panel]
+    (_draw_intervals if fit.discrete or len(fit.x) == 1 else _draw_bands)(ax, fit)
+    if fit.data_y.size:
+        size = 4.5 if fit.data_y.size < 120 else 3
+        ax.plot(fit.data_x, fit.data_y, ".", ms=size, mew=0, color=DATA, label="data", zorder=1.5)
+    if fit.ticks:
+        shown = np.unique(np.linspace(0, len(fit.x) - 1, 7).round().astype(int)[1::2])
+        ax.set_xticks(fit.x[shown], [label(fit.ticks[i], 16) for i in shown])
+    ax.set(xlabel=label(fit.x_label), ylabel=label(fit.y_label, 32))
+    return _legend(ax)
+
+
+def plot_covariance(
+    result: Result, ax: Axes | None = None, *, which: Literal["exact", "sampled", "difference"] = "difference"
+) -> Axes:
+    """A covariance in units of the exact sds, or sampled minus exact in Monte Carlo errors."""
+    evidence = _evidence(result)
+    _require("which", which, ("exact", "sampled", "difference"))
+    ax, covariances, layout = _axes(ax), evidence.covariances, evidence.moments.layout
+    if which == "difference":
+        values, limit = (covariances.sampled - covariances.exact) * _inverse(covariances.mcse), 5
+    else:
+        scale = _inverse(evidence.moments.exact_sd[covariances.indices])
+        values, limit = getattr(covariances, which) * scale * scale[:, None], 1
+    order = np.argsort(np.argsort(_series_by_series(layout))[covariances.indices])
+    colours = "PuOr_r" if which == "difference" else "RdBu_r"
+    shown = ax.imshow(values[np.ix_(order, order)], colours, vmin=-limit, vmax=limit, interpolation="nearest")
+    bar = ax.inset_axes((0, -0.1, 1, 0.05))
+    ax.figure.colorbar(shown, bar, orientation="horizontal", ticks=[-limit, 0, limit])
+    _label_entries(ax.yaxis, layout, covariances.indices[order], 8)
+    ax.tick_params(labelsize="x-small", length=2)
+    ax.set(xticks=[], title="difference, in MCSEs" if which == "difference" else which)
+    ax.spines[:].set_visible(True)
+    return ax
+
+
+def plot_convergence(
+    result: Result, ax: Axes | None = None, *, moment: Literal["mean", "covariance"] = "mean"
+) -> Axes:
+    """The error against the number of draws on log axes, with the band of a right sampler that mixes alike."""
+    evidence = _evidence(result)
+    _require("moment", moment, ("mean", "covariance"))
+    ax, curve = _axes(ax), evidence.mean_convergence if moment == "mean" else evidence.cov_convergence
+    error, expected, low, high = (
+        np.where(values > 0, _drawable(values), np.nan) for values in (curve.error, curve.expected, curve.low, curve.high)
+    )
+    ax.fill_between(curve.draws, low, high, color=EXACT, alpha=0.2, lw=0)
+    ax.plot(curve.draws, expected, color=EXACT, label="right sampler, 1/√N")
+    slope = "" if curve.slope is None else f", slope {curve.slope:z.2f}"
+    ax.plot(curve.draws, error, "o--", ms=3, color=SAMPLED, label=f"sampled{slope}")
+    ax.set(xlabel="draws, N", ylabel=f"RMS error of the {moment}s")
+    if np.isfinite([error, expected]).any():
+        ax.set(xscale="log", yscale="log")
+        for axis in (ax.xaxis, ax.yaxis):
+            decades = np.ptp(np.log10(axis.get_view_interval()))
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2 else (1,)))
+            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+            axis.set_minor_formatter(NullFormatter())
+    return _legend(ax)
+
+
+def _draw_bands(ax: Axes, fit: Fit) -> None:
+    ax.fill_between(fit.x, *_band(fit.exact_mean, fit.exact_sd), color=EXACT, alpha=0.2, lw=0)
+    banded = " ± 2 sd" * bool(np.isfinite(fit.exact_sd).any())
+    ax.plot(fit.x, fit.exact_mean, color=EXACT, label=f"exact{banded}")
+    ax.plot(fit.x, _drawable(fit.mean), "--", color=SAMPLED, label=f"sampled{banded}")
+    ax.plot(fit.x, _band(fit.mean, fit.sd).T, "--", color=SAMPLED, lw=0.7)
+
+
+def _draw_intervals(ax: Axes, fit: Fit) -> None:
+    aside = 0.2 * (np.ptp(fit.x) + 1) / len(fit.x)
+    banded = " ± 2 sd" * bool(np.isfinite(fit.exact_sd).any())
+    for x, mean, sd, form, colour, name in (
+        (fit.x - aside, fit.exact_mean, fit.exact_sd, "_", EXACT, "exact"),
+        (fit.x + aside, fit.mean, fit.sd, "x", SAMPLED, "sampled"),
+    ):
+        ax.vlines(x, *_band(mean, sd), color=colour, lw=1)
+        ax.plot(x, _drawable(mean), form, ms=3.5, color=colour, label=name + banded)
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+
+
+def _band(mean: Array, sd: Array) -> Array:
+    return _drawable(mean + np.outer([-2, 2], sd))
+
+
+def _ellipses(cov: Array) -> Array:
+    """(2, points): the rings at one and two sds, parted by a NaN. A singular covariance gives a line."""
+    sd = np.sqrt(np.diag(cov).clip(0))
+    correlation = np.clip(np.nan_to_num(cov[0, 1] * _inverse(sd).prod()), -1, 1)
+    angle = np.append(np.linspace(0, 2 * np.pi, 120), np.nan)
+    ring = sd[:, None] * np.cos([angle, angle + np.arccos(correlation)])
+    return np.hstack([ring, 2 * ring])
+
+
+def _series_by_series(layout: Layout) -> np.ndarray:
+    """Flat indices with each variable's first axis fastest, so that a state's steps stand together."""
+    blocks = layout.split(np.arange(layout.size, dtype=float)).values()
+    return np.concatenate([block.ravel("F") for block in blocks]).astype(int)
+
+
+def _label_entries(axis: Any, layout: Layout, entries: np.ndarray, most: int) -> None:
+    count = min(len(entries), most)
+    shown = ((np.arange(count) + 0.5) * len(entries) / count).astype(int)
+    axis.set_ticks(shown, [label(layout.label(entries[i]), 18) for i in shown])
+
+
+def _inverse(values: Array) -> Array:
+    """NaN for zero, so that an entry which the model fixes is left blank."""
+    return 1 / np.where(values > 0, values, np.nan)
+
+
+def _drawable(values: Array) -> Array:
+    """Matplotlib skips NaN, but overflows on a chain that has run away."""
+    return np.where(np.abs(values) < 1e150, values, np.nan)
+
+
+def _legend(ax: Axes) -> Axes:
+    """Above the axes, where it can hide nothing."""
+    spacing = {"borderaxespad": 0.1, "columnspacing": 1, "handlelength": 1.5, "handletextpad": 0.4}
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1.0), ncols=3, frameon=False, **spacing)
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.gca()
+
+
+def _evidence(result: Result) -> Evidence:
+    if result.evidence is None:
+        raise ValueError(f"the result for {result.name!r} judged no draws, so there is nothing to plot")
+    return result.evidence
+
+
+def _require(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}; got {value!r}")

@@ -1,0 +1,145 @@
+"""As much of a model as a report shows: its equations and its fit to the data, small at any size."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from truepost.layout import Array
+from truepost.report.equations import equations, settings
+from truepost.results import Evidence, Moments
+from truepost.statements.regression import Regression
+from truepost.statements.trajectory import Trajectory
+
+MAX_PANELS = 4
+MAX_STEPS = 200
+MAX_ROWS = 40
+MAX_POINTS = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Exact and sampled moments along `x`, with the data. An sd is NaN where the result does not hold it.
+
+    `ticks` labels each x where that is no number of the user's. `discrete` says that no line joins them.
+    """
+
+    x_label: str
+    y_label: str
+    x: Array
+    exact_mean: Array
+    exact_sd: Array
+    mean: Array
+    sd: Array
+    data_x: Array
+    data_y: Array
+    ticks: tuple[str, ...] = ()
+    discrete: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Sketch:
+    kind: str
+    equations: str
+    settings: tuple[tuple[str, str], ...]
+    fits: tuple[Fit, ...] = ()
+    note: str = ""
+
+
+def sketch(model: Regression | Trajectory, evidence: Evidence | None) -> Sketch:
+    fits: list[Fit] = []
+    note = ""
+    if evidence is not None and model.layout.names[0] in evidence.moments.layout.names:
+        is_regression = isinstance(model, Regression)
+        with np.errstate(all="ignore"):
+            fits, note = _regression_fits(model, evidence) if is_regression else _state_fits(model, evidence)
+    return Sketch(type(model).__name__.lower(), equations(model), settings(model), tuple(fits), note)
+
+
+def error_sizes(moments: Moments) -> Array:
+    """Each entry's larger error, of its mean or its sd, in Monte Carlo errors."""
+    with np.errstate(all="ignore"):
+        errors = np.abs([moments.mean - moments.exact_mean, moments.sd - moments.exact_sd])
+        sizes = (errors / [moments.mean_mcse, moments.sd_mcse]).max(axis=0)
+    # An entry that the model fixes has no Monte Carlo error, and rounding is no error.
+    fixed = (moments.exact_sd == 0) & np.isclose(moments.mean, moments.exact_mean, rtol=1e-5, atol=0)
+    return np.where(fixed, 0, np.nan_to_num(sizes, nan=np.inf))
+
+
+def _spread(count: int, most: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+def _state_fits(model: Trajectory, evidence: Evidence) -> tuple[list[Fit], str]:
+    moments = evidence.moments
+    flats = (moments.exact_mean, moments.exact_sd, moments.mean, moments.sd, error_sizes(moments))
+    *columns, errors = (moments.layout.split(flat)["x"] for flat in flats)
+    T, n = errors.shape
+    worst_step, worst_state = np.unravel_index(errors.argmax(), errors.shape)
+    first = int(np.clip(worst_step - MAX_STEPS // 2, 0, max(T - MAX_STEPS, 0)))
+    steps = np.arange(first, min(first + MAX_STEPS, T))
+    states = sorted([int(worst_state), *(j for j in range(n) if j != worst_state)][:MAX_PANELS])
+
+    time = [model.time[k] for k in steps] if model.time else steps.tolist()
+    numeric = not any(isinstance(label, str) for label in time)
+    x = np.array(time if numeric else steps, dtype=float)
+    axis: dict[str, Any] = {"x_label": "time" if model.time else "step", "x": x, "ticks": () if numeric else tuple(map(str, time))}
+    C, d = (stack[steps] if len(stack) > 1 else stack.repeat(len(steps), 0) for stack in (model.stacks.C, model.stacks.d))
+    y, sees = model.y[steps], (C != 0).any(axis=0)
+
+    fits = []
+    for j in states:
+        # A series that measures one state alone can be drawn on that state's scale.
+        alone = sees[:, j] & (sees.sum(axis=1) == 1)
+        name = str(model.states[j]) if model.states else f"x[:, {j}]"
+        fits.append(_fit(axis, name, [column[steps, j] for column in columns], x, ((y - d) / C[..., j])[:, alone]))
+    if not any(fit.data_y.size for fit in fits):
+        exact, sampled = ((C[:, 0] * columns[i][steps]).sum(axis=1) + d[:, 0] for i in (0, 2))
+        unknown = np.full(len(steps), np.nan)
+        name = str(model.series[0]) if model.series else "y[:, 0]"
+        fits.append(_fit(axis, name, [exact, unknown, sampled, unknown], x, y[:, :1]))
+    cut = [f"{len(steps)} of {T:,} steps"] * (len(steps) < T) + [f"{len(states)} of {n} states"] * (len(states) < n)
+    return fits, f"Shown: {' and '.join(cut)}, around the largest error." if cut else ""
+
+
+def _regression_fits(model: Regression, evidence: Evidence) -> tuple[list[Fit], str]:
+    X, y = model.X.reshape(-1, model.X.shape[-1]), model.y.ravel()
+    rows = np.flatnonzero(~np.isnan(y))
+    if not rows.size:
+        return [], ""
+    varying = np.flatnonzero((X != X[rows[0]]).any(axis=0, where=~np.isnan(y)[:, None]))
+    shown = rows[_spread(len(rows), MAX_POINTS if len(varying) == 1 else MAX_ROWS)]
+    note = f"Shown: {len(shown)} of {len(rows):,} measurements, evenly spread." if len(shown) < len(rows) else ""
+    if len(varying) == 1:
+        j = varying[0]
+        grid = np.tile(X[rows[0]], (50, 1))
+        grid[:, j] = np.linspace(X[rows, j].min(), X[rows, j].max(), len(grid))
+        axis: dict[str, Any] = {"x_label": str(model.coefficients[j]) if model.coefficients else f"X[:, {j}]", "x": grid[:, j]}
+        return [_fit(axis, "y", _fitted(grid, evidence), X[shown, j], y[shown])], note
+    axis = {"x_label": "measurement", "x": shown.astype(float), "discrete": True}
+    exact, exact_sd, mean, sd = _fitted(X[shown], evidence)
+    return [
+        _fit(axis, "y", [exact, exact_sd, mean, sd], axis["x"], y[shown]),
+        _fit(axis, "y minus the exact fit", [0 * exact, exact_sd, mean - exact, sd], axis["x"], y[shown] - exact),
+    ], note
+
+
+def _fitted(X: Array, evidence: Evidence) -> list[Array]:
+    """The exact and the sampled mean and sd of X θ."""
+    moments, covariances = evidence.moments, evidence.covariances
+    theta = np.r_[moments.layout.slices["theta"]]
+    positions = {index: position for position, index in enumerate(covariances.indices.tolist())}
+    held = [positions[index] for index in theta if index in positions]
+    columns = []
+    for mean, cov in ((moments.exact_mean, covariances.exact), (moments.mean, covariances.sampled)):
+        variance = ((X @ cov[np.ix_(held, held)]) * X).sum(axis=1) if len(held) == len(theta) else np.nan * X[:, 0]
+        columns += [X @ mean[theta], np.sqrt(variance.clip(0))]
+    return columns
+
+
+def _fit(axis: dict[str, Any], name: str, columns: list[Array], data_x: Array, data_y: Array) -> Fit:
+    """`data_y` has a row for each of `data_x`, and any number of columns."""
+    data_x, data_y = np.broadcast_arrays(data_x, data_y.T)
+    seen = np.isfinite(data_y)
+    moments = dict(zip(("exact_mean", "exact_sd", "mean", "sd"), columns, strict=True))
+    return Fit(y_label=name, data_x=data_x[seen], data_y=data_y[seen], **moments, **axis)

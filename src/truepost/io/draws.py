@@ -111,7 +111,7 @@ def _read_npz(path: Path, room: int) -> xr.Dataset:
     for name, array in arrays.items():
         first = _SAMPLE_DIMS if array.shape[:2] == counts else ()
         variables[name] = ((*first, *(f"{name}_dim_{i}" for i in range(array.ndim - len(first)))), array)
-    return xr.Dataset(variables)
+    return xr.Dataset({name: variable for name, variable in variables.items() if variable[0]})
 
 
 def _groups(columns: xr.Dataset) -> dict[str, xr.Dataset]:
@@ -145,6 +145,5 @@ def _sizes_but_chain(array: xr.DataArray) -> dict[Any, int]:
 def _join(parts: Iterable[xr.Dataset]) -> xr.Dataset:
     joined, *rest = (part.drop_vars(_SAMPLE_DIMS, errors="ignore") for part in parts)
     if rest:
-        options: dict[str, Any] = {"data_vars": "minimal", "coords": "minimal", "compat": "override"}
-        joined = xr.concat([joined, *rest], "chain", join="override", **options)
+        joined = xr.concat([joined, *rest], "chain", data_vars="minimal", coords="minimal", compat="equals", join="exact")
     return joined.assign_coords({dim: np.arange(joined.sizes[dim]) for dim in _SAMPLE_DIMS if dim in joined.dims})

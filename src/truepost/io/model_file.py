@@ -90,6 +90,7 @@ def _check_prior_keys(key: str, prior: dict[str, Any]) -> None:
     for name in prior:
         if name not in known:
             raise ValueError(f"{key} has no key {name!r}; {suggestion(name, known)}")
+    shape_of(f"{key}.times", prior.get("times", 1))
 
 
 def _read_columns(path: Path, keys: dict[str, Any]) -> Columns | None:

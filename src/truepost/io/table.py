@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -49,6 +49,9 @@ def read_table(
     header = _find_header(path, text, [*columns, *textual])
     numeric, labels = ([_position(header, column) for column in names] for names in (columns, textual))
     body = text[end_of_line(text, header.row) :]
+    # A single column has no delimiter, so a comma is part of a number, unless it follows R's row names.
+    if len(header.names) == 1 and '",' not in body:
+        header = replace(header, delimiter="|")
     cells = read_cells(header, body, numeric, labels, decimal=decimal, empty_rows_are_steps=empty_rows_are_steps)
     for column, index in np.argwhere(np.isinf(cells.numbers))[:1]:
         raise ValueError(f"{header.place(cells.rows[index], numeric[column])}: the number is not finite")

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from truepost.io.align import align
+from truepost.layout import Layout, Variable
+
+LABELS = {"time": (0.1, 0.2, 0.3), "state": ("a", "b", "c")}
+LAYOUT = Layout((Variable("x", (3, 3), ("time", "state"), LABELS), Variable("s", ())))
+X = np.arange(90, dtype=np.float32).reshape(2, 5, 3, 3)
+LABELLED = xr.DataArray(X, {dim: list(v) for dim, v in LABELS.items()}, ("chain", "draw", *LABELS), name="x")
+
+
+@pytest.mark.parametrize(
+    "draws",
+    [
+        {"x": X, "extra": "text"},
+        LABELLED,
+        LABELLED.to_dataset(),
+        xr.DataTree.from_dict({"posterior": LABELLED.to_dataset(), "warmup_posterior": -LABELLED.to_dataset()}),
+        LABELLED.rename(time="x_dim_0", state="x_dim_1").assign_coords(x_dim_0=[0, 1, 2], x_dim_1=[1, 2, 3]),
+        LABELLED.assign_coords(time=np.float32(0.1) * np.arange(1, 4, dtype=np.float32), state=[0, 1, 2]),
+    ],
+)
+def test_each_form_gives_the_stored_array_itself(draws):
+    aligned = align(draws, LAYOUT)
+    assert list(aligned) == ["x"]
+    assert_array_equal(aligned["x"], X, strict=True)
+    assert np.shares_memory(aligned["x"], X)
+
+
+@given(st.permutations(LABELLED.dims), st.permutations(range(3)), st.permutations(range(3)), st.booleans())
+def test_no_order_of_dimensions_or_labels_is_misread(dims, times, states, renamed):
+    draws = LABELLED.isel(time=times, state=states).transpose(*dims).expand_dims("spare", -1)
+    assert_array_equal(align(draws.rename(state="part") if renamed else draws, LAYOUT)["x"], X)
+
+
+def test_default_positions_are_not_taken_for_labels():
+    layout = Layout((Variable("g", (3,), ("group",), {"group": (2, 0, 1)}),))
+    draws = xr.DataArray(X[..., 0], {"g_dim_0": [0, 1, 2]}, ("chain", "draw", "g_dim_0"))
+    assert_array_equal(align(draws, layout)["g"], X[..., 0])
+    assert_array_equal(align(draws.rename(g_dim_0="group"), layout)["g"], X[..., [2, 0, 1], 0])
+
+
+def test_dates_match_their_text():
+    days = ("2024-01-03", "2024-01-01", "2024-01-02")
+    layout = Layout((Variable("g", (3,), ("day",), {"day": days}),))
+    draws = xr.DataArray(X[..., 0], {"day": np.array(sorted(days), "M8[ns]")}, ("chain", "draw", "day"))
+    assert_array_equal(align(draws, layout)["g"], X[..., [2, 0, 1], 0])
+
+
+def test_one_array_is_the_flat_vector_and_axes_of_one_may_be_left_out():
+    assert_array_equal(align(np.arange(20.0).reshape(1, 2, 10), LAYOUT)["s"], [[9, 19]])
+    assert align(X[..., 0], Layout((Variable("x", (3, 1)),)))["x"].shape == (2, 5, 3, 1)
+
+
+def test_names_map_variables_and_single_entries():
+    assert_array_equal(align({"x": X[..., 0, 0], "z": X}, LAYOUT, {"z": "x", "x": "s"})["x"], X)
+    line = Layout((Variable("theta", (2,), ("c",), {"c": ("intercept", "t")}),))
+    draws, names = {"beta": X[..., 0, 1], "alpha": X[..., 0, 0]}, {"beta": "theta[t]", "alpha": "theta[intercept]"}
+    assert_array_equal(align(draws, line, names)["theta"], X[..., 0, :2])
+
+
+@pytest.mark.parametrize(
+    ("draws", "names", "message"),
+    [
+        ({"x": X[..., :2]}, None, r"\(2, 5, 3, 2\).*\(3, 3\)"),
+        ({"x": X[0]}, None, r"\(chain, draw, 3, 3\)"),
+        ({"y": X}, None, "hold 'y', but the model's variables are 'x', 's'"),
+        ({"x": X, "s": np.zeros((2, 4))}, None, "numbers of chains and draws"),
+        ({"x": X.astype(complex)}, None, "real numbers"),
+        ({"x": X}, {"z": "x"}, "names maps 'z'"),
+        ({"z": X}, {"z": "w"}, "names maps to 'w'"),
+        ({"s": X[..., 0, 0], "x[0.1, a]": X[..., 0, 0]}, None, "some entries of x"),
+        (LABELLED.assign_coords(state=["a", "b", "d"]), None, "labelled 'a', 'b', 'd'"),
+        (LABELLED.assign_coords(time=[0.2, 0.3, 0.4]), None, "labelled 0.2"),
+    ],
+)
+def test_a_mismatch_is_named(draws, names, message):
+    with pytest.raises(ValueError, match=message):
+        align(draws, LAYOUT, names)

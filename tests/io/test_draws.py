@@ -1,0 +1,139 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_array_equal
+
+from truepost.io import cells, draws
+from truepost.io.align import align
+from truepost.io.draws import read_draws
+from truepost.layout import Layout, Variable
+
+X = np.random.default_rng(0).standard_normal((2, 5, 3, 2))
+DIVERGING = X[..., 0, 0] > 0
+COORDS = {"time": [1871, 1872, 1873], "state": ["east", "north"]}
+LAYOUT = Layout((Variable("x", (3, 2), tuple(COORDS), {dim: tuple(v) for dim, v in COORDS.items()}),))
+TREE = xr.DataTree.from_dict(
+    {
+        "posterior": xr.Dataset({"x": (("chain", "draw", *COORDS), X)}, COORDS).isel(state=[1, 0]),
+        "sample_stats": xr.Dataset({"diverging": (("chain", "draw"), DIVERGING)}),
+        "warmup_posterior": xr.Dataset({"x": (("chain", "draw", *COORDS), 0 * X)}),
+    }
+)
+
+
+def frame(name, chain="chain", draw="draw"):
+    entries = {name(i, j): X[..., i, j].ravel() for j in (1, 0) for i in range(3)}
+    index = {chain: np.repeat([1, 2], 5), draw: np.tile(range(5), 2)}
+    return pd.DataFrame(entries | index | {"diverging": DIVERGING.ravel(), "note": "fine"})
+
+
+R = frame(lambda i, j: f"x[{i + 1},{j + 1}]", ".chain", ".iteration")
+WRITERS = {
+    "netCDF": lambda path: TREE.to_netcdf(path, engine="h5netcdf"),
+    "Zarr": lambda path: TREE.to_zarr(path, consolidated=False),
+    "npz": lambda path: np.savez(path, x=X, diverging=DIVERGING, seed=1, design=np.eye(3)),
+    "R": lambda path: R.set_axis(range(1, 11)).to_csv(path, quoting=2),
+    "R's csv2": lambda path: R.to_csv(path, sep=";", decimal=",", index=False),
+    "R's data.frame": lambda path: frame(lambda i, j: f"x.{i + 1}.{j + 1}.").to_csv(path, index=False),
+    "pandas, shuffled": lambda path: frame(lambda i, j: f"x[{i}, {j}]").sample(frac=1, random_state=1).to_csv(path),
+    "labels": lambda path: frame(lambda i, j: f"x[{1871 + i}, {COORDS['state'][j]}]").to_csv(path, sep="\t"),
+    "unquoted": lambda path: path.write_text(R.to_csv(index=False).replace('"', "")),
+    "spreadsheet": lambda path: path.write_bytes(("\ufeffRun 7\n\n" + R.to_csv(lineterminator="\r\n\r\n")).encode()),
+}
+
+
+@pytest.fixture(params=["python", "arrow"])
+def either_reader(request, monkeypatch):
+    monkeypatch.setattr(cells, "ARROW_FROM", 0 if request.param == "arrow" else 2**30)
+
+
+@pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
+def test_every_format_gives_the_same_draws(write, tmp_path, either_reader):
+    for name in ("a.npz", "b.npz"):
+        write(tmp_path / name)
+    tree = read_draws(tmp_path / "a.npz", tmp_path / "b.npz")
+    assert_array_equal(align(tree, LAYOUT)["x"], np.concatenate([X, X]))
+    assert_array_equal(tree.sample_stats["diverging"], np.concatenate([DIVERGING, DIVERGING]))
+
+
+@pytest.mark.parametrize(
+    ("name", "skipped", "variable", "shape"),
+    [
+        ("output_warmup1", 100, "Z", (100, 4, 6)),
+        ("output_no_warmup1", 0, "Z", (100, 4, 6)),
+        ("bernoulli_warmup", 1000, "theta", (1000,)),
+        ("eight_schools_1", 0, "theta", (500, 8)),
+        ("multidim_vars", 0, "y_rep", (20, 5, 4, 3)),
+        ("bernoulli-pathfinder", 0, "theta", (1000,)),
+        ("eta_big_output", 1, "mu", (1000, 2)),
+    ],
+)
+def test_cmdstan(reference, either_reader, name, skipped, variable, shape):
+    path = reference / "cmdstan" / f"{name}.csv"
+    rows = pd.read_csv(path, comment="#")[skipped:]
+    tree = read_draws(path)
+    expected = rows.filter(regex=rf"^{variable}\b").to_numpy().reshape(shape, order="F")
+    np.testing.assert_allclose(tree.posterior[variable], expected[None], rtol=1e-14)
+    assert not any(name.endswith("__") for name in tree.posterior)
+    if "divergent__" in rows:
+        assert tree.sample_stats["diverging"].sum() == rows["divergent__"].sum()
+
+
+def test_warm_up_is_counted_where_no_comment_ends_it(tmp_path):
+    settings = "# num_warmup = 3\n# save_warmup = true\n# thin = 2\n"
+    (tmp_path / "a.csv").write_text(settings + "lp__,mu\n0,9\n0,9\n0,1\n0,2\n# Elapsed Time: 1\n")
+    assert_array_equal(read_draws(tmp_path / "a.csv").posterior["mu"], [[1, 2]])
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        (["a,b\n1,2\n3\n"], "row 3: 1 cells under 2 headings"),
+        (["a,b\n1,2\n3,x\n"], "row 3, column 'b': 'x' is not a number"),
+        (["1,2\n3,4\n"], "needs a row of names"),
+        (["a,a\n1,2\n"], "more than one column"),
+        (["chain,a\n1,2\n1,3\n2,4\n"], "differ in length: 2, 1"),
+        (["draw,k,a\n0,0,2\n0,1,3\n"], "rows 2 and 3 hold the same draw"),
+        (["a,.log_weight\n1,2\n"], "weighted draws"),
+        (["# method = optimize\nlp__,a\n1,2\n"], "optimisation"),
+        (["# stan_version_major = 2\nlp__,a\n1,2.5\n1,2"], "cut short"),
+        (["a\n1\n2\n", "a\n1\n"], "'draw': 2.*'draw': 1"),
+        (["a\n1\n", "b\n1\n"], "differ in their variables"),
+        (["PK\x03\x04 damaged"], "cannot be read as draws"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, texts, message):
+    paths = [tmp_path / f"{number}.csv" for number in range(len(texts))]
+    for path, text in zip(paths, texts, strict=True):
+        path.write_text(text)
+    with pytest.raises(ValueError, match=message) as error:
+        read_draws(*paths)
+    assert "0.csv" in str(error.value)
+
+
+def test_one_file_is_not_two_chains(tmp_path):
+    with pytest.raises(ValueError, match="named twice"):
+        read_draws(tmp_path / "a.csv", tmp_path / "." / "a.csv")
+
+
+@pytest.mark.parametrize("form", ["netCDF", "Zarr", "npz"])
+def test_draws_past_the_limit_are_refused(form, tmp_path, monkeypatch):
+    monkeypatch.setattr(draws, "MAX_DRAW_BYTES", 100)
+    WRITERS[form](tmp_path / "a.npz")
+    with pytest.raises(ValueError, match="limit for all files is 100"):
+        read_draws(tmp_path / "a.npz")
+
+
+def test_nothing_is_unpickled(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.array([[{}]], dtype=object))
+    with pytest.raises(ValueError, match="pickle"):
+        read_draws(tmp_path / "a.npz")
+
+    TREE.to_zarr(tmp_path / "store", zarr_format=2, consolidated=False)
+    array = tmp_path / "store" / "posterior" / "x" / ".zarray"
+    array.write_text(json.dumps(json.loads(array.read_text()) | {"filters": [{"id": "pickle"}]}))
+    with pytest.raises(ValueError, match="holds pickled data"):
+        read_draws(tmp_path / "store")

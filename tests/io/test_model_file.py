@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from truepost.io import entries
+from truepost.io.catalogue import load
+
+TABLE = "t,a,b,dt,var\n0,1,5,2,0.5\n2,,6,3,\n5,3,7,,4\n"
+REGRESSION = {"kind": '"regression"', "y": '"a"', "X": '["t"]', "noise_sd": "1"}
+TRAJECTORY = {"kind": '"trajectory"', "y": '["a", "b"]', "initial_mean": "0"} | dict.fromkeys(
+    ("transition", "process_cov", "observation", "observation_cov", "initial_cov"), "1"
+)
+
+
+@pytest.fixture
+def model(tmp_path):
+    def model(base, **changes):
+        keys = {"data": '"table.csv"'} | base | changes
+        (tmp_path / "table.csv").write_text(TABLE)
+        (tmp_path / "mine.toml").write_text("".join(f"{k} = {v}\n" for k, v in keys.items() if v is not None))
+        return load(tmp_path / "mine.toml")
+
+    return model
+
+
+def test_a_regression(model):
+    found = model(REGRESSION, intercept="true", noise_sd='"var"', prior_cov='"flat"')
+    assert_array_equal(found.X, [[1, 0], [1, 2], [1, 5]])
+    assert_array_equal(found.y, [1, np.nan, 3])
+    assert_array_equal(found.noise_sd[[0, 2]], [0.5, 4])
+    assert (found.name, found.coefficients, found.prior_cov) == ("mine", ("intercept", "t"), None)
+
+
+def test_a_regression_on_vector_measurements(model):
+    vector = REGRESSION | {"y": '["a", "b"]', "X": '[["t", 0], [0, "t"]]'}
+    assert_array_equal(model(vector).X[2], [[5, 0], [0, 5]])
+    assert_array_equal(model(vector, noise_sd="[1, 2]").noise_sd, [[1, 2]] * 3)
+    assert_array_equal(model(vector, noise_sd=None, noise_cov='["var", 9]').noise_cov[2], [[4, 0], [0, 9]])
+
+
+def test_numbers_may_stand_in_the_model_file(model):
+    found = model(REGRESSION, data=None, y="[1, nan]", X="[3, 4]", intercept="true")
+    assert_array_equal(found.X, [[1, 3], [1, 4]])
+
+
+def test_a_row_holds_the_motion_to_the_next(model):
+    found = model(TRAJECTORY, time='"t"', transition='[[1, "dt"], [0, 1]]', inputs='["t", 0]', process_cov='"dt"')
+    assert_array_equal(found.transition[:, 0, 1], [2, 3])
+    assert_array_equal(found.inputs, [[0, 0], [2, 0]])
+    assert_array_equal(found.process_cov, [2 * np.eye(2), 3 * np.eye(2)])
+    assert (found.time, found.series) == ((0, 2, 5), ("a", "b"))
+
+
+def test_a_cell_beside_a_gap_may_be_empty(model):
+    found = model(TRAJECTORY, observation_cov='[["var", 0.1], [0.1, 2]]', observation_offset='["var", "t"]')
+    assert_array_equal(found.observation_cov[[0, 2]], [[[0.5, 0.1], [0.1, 2]], [[4, 0.1], [0.1, 2]]])
+    assert found.observation_cov[1, 1, 1] == found.observation_offset[1, 1] == 2
+
+
+def test_a_prior_may_scale_a_covariance_that_varies(model):
+    found = model(TRAJECTORY, process_cov='{ prior = "half-normal", scale = 2, times = ["dt", 1] }')
+    assert found.unknowns["process_sd"].parameters == {"scale": 2}
+    assert_array_equal(found.process_cov.times[1], [[3, 0], [0, 1]])
+
+
+@pytest.mark.parametrize(
+    ("base", "changes", "message"),
+    [
+        (REGRESSION, {"noise_std": "1"}, "no key 'noise_std'; did you mean 'noise_sd'"),
+        (REGRESSION, {"noise_sd": '{ prior = "half-normal", scal = 1 }'}, "did you mean 'scale'"),
+        (REGRESSION, {"kind": None}, "kind must be"),
+        (REGRESSION, {"intercept": '"no"'}, "intercept must be true or false"),
+        (REGRESSION, {"prior_cov": '"wide"'}, 'or be "flat"'),
+        (REGRESSION, {"noise_sd": "true"}, "neither a number nor the name of a column"),
+        (REGRESSION, {"noise_sd": "1 1"}, "not valid TOML"),
+        (REGRESSION, {"X": '["dt"]'}, "row 4, column 'dt' is empty, but X needs it"),
+        (REGRESSION, {"X": """["__import__('os')"]"""}, "has no column"),
+        (REGRESSION, {"data": None}, "no `data` key"),
+        (REGRESSION, {"data": '"."'}, "is not a file"),
+        (REGRESSION, {"encoding": '"klingon"'}, "unknown encoding"),
+        (TRAJECTORY, {"transition": None}, "needs transition"),
+        (TRAJECTORY, {"transition": "[[1, 0], [1]]"}, "rows differ in length"),
+        (TRAJECTORY, {"process_cov": '"var"'}, "row 3, column 'var' is empty.* from this row to the next"),
+        (TRAJECTORY, {"observation_cov": '[1, "var"]'}, "row 3, column 'var' is empty"),
+        (TRAJECTORY, {"observation_cov": '[1, 1, "t"]'}, r"shape \(3,\)"),
+        (TRAJECTORY, {"process_cov": "-1"}, "negative variance"),
+        (TRAJECTORY, {"process_cov": '{ prior = "flat", times = true }'}, "neither a number"),
+    ],
+)
+def test_a_mistake_names_the_file_and_the_cause(model, base, changes, message):
+    with pytest.raises(ValueError, match=rf"mine\.toml.*{message}"):
+        model(base, **changes)
+
+
+def test_arrays_past_the_limit_are_refused(model, monkeypatch):
+    monkeypatch.setattr(entries, "MAX_ENTRIES", 7)
+    with pytest.raises(ValueError, match="past the limit"):
+        model(TRAJECTORY, transition='"dt"')

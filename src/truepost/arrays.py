@@ -55,15 +55,57 @@ def as_covariance(name: str, value: Any, size: int, steps: int | None = None) ->
         return _frozen(np.diag(diagonal))
     array = _shaped(name, array, (size, size), steps)
 
-    variances = np.abs(np.diagonal(array, axis1=-2, axis2=-1))
-    # A variance that should be zero is computed as a few ulps of the largest one.
-    floor = size * np.finfo(float).eps / ROUNDING * variances.max(-1, keepdims=True)
-    sd = np.sqrt(np.maximum(variances, floor).clip(np.finfo(float).tiny))
+    variances = np.diagonal(array, axis1=-2, axis2=-1)
+    if variances.min(initial=0) >= 0 and np.count_nonzero(array) == np.count_nonzero(variances):
+        return array
+    symmetric = (array + array.mT) / 2
+    if _is_plainly_valid(array, symmetric):
+        return _frozen(symmetric)
+    return _frozen(_without_rounding(name, array))
+
+
+def require_definite(name: str, cov: Array) -> None:
+    sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1).clip(np.finfo(float).tiny))
+    smallest = np.linalg.eigvalsh(cov / sd[..., :, None] / sd[..., None, :])[..., 0]
+    _refuse(name, "is singular, but must be positive definite", smallest < 1e-13)
+
+
+def _is_plainly_valid(array: Array, symmetric: Array) -> bool:
+    """Whether the correlations are symmetric and semi-definite to a few digits short of full precision."""
+    variances = np.diagonal(array, axis1=-2, axis2=-1)
+    if variances.min() <= 0 and (variances.min() < 0 or symmetric[variances == 0].any()):
+        return False
+    if not np.array_equal(array, symmetric):
+        sd = np.sqrt(variances)
+        if (np.abs(array - symmetric) > ROUNDING * sd[..., :, None] * sd[..., None, :]).any():
+            return False
+    padded = symmetric.copy()
+    np.einsum("...ii->...i", padded)[...] = np.where(variances > 0, variances * (1 + 1e-12), 1)
+    try:
+        np.linalg.cholesky(padded)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _without_rounding(name: str, array: Array) -> Array:
+    """The covariance that an array was before rounding, if rounding can account for its faults."""
+    variances = np.diagonal(array, axis1=-2, axis2=-1)
+    # A variance that should be zero comes out as a few ulps of those that it was computed with. One that
+    # has no covariance with any other may be in units of its own, so it gets no such allowance.
+    coupled = (array != 0) | (array.mT != 0)
+    ulps = 2 * array.shape[-1] * np.finfo(float).eps * (coupled * np.abs(variances)[..., None, :]).max(-1)
+    sd = np.sqrt(np.maximum(np.abs(variances), ulps / ROUNDING).clip(np.finfo(float).tiny))
     with np.errstate(over="ignore"):
         scaled = (array / sd[..., :, None] / sd[..., None, :]).clip(-2, 2)
-    _refuse(name, "is not symmetric", np.abs(scaled - scaled.mT).max((-2, -1)) > ROUNDING)
-    _refuse(name, "is not positive semi-definite", np.linalg.eigvalsh(scaled)[..., 0] < -ROUNDING)
-    return _frozen((array + array.mT) / 2)
+    _refuse(name, "has a negative variance", (variances < -ulps).any(-1))
+    _refuse(name, "is not symmetric", np.abs(scaled - scaled.mT).max((-2, -1)) > 2 * ROUNDING)
+    values, vectors = np.linalg.eigh((scaled + scaled.mT) / 2)
+    _refuse(name, "is not positive semi-definite", values[..., 0] < -ROUNDING)
+
+    values = np.where(values > -2 * values[..., :1].clip(max=0), values, 0)
+    factor = vectors * np.sqrt(values)[..., None, :] * (sd * (variances > ulps))[..., None]
+    return factor @ factor.mT
 
 
 def _shaped(name: str, array: Array, shape: tuple[int, ...], steps: int | None) -> Array:

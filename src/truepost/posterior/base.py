@@ -11,6 +11,11 @@ from truepost.layout import Array, Indices, Layout, Seed
 MAX_DENSE_SIZE = 20_000
 
 
+def white_logpdf(white: Array) -> Array:
+    """The log density of N(0, I), along the last axis."""
+    return -(np.einsum("...i,...i", white, white) + white.shape[-1] * np.log(2 * np.pi)) / 2
+
+
 class Posterior(ABC):
     """An exact posterior over the variables of `layout`, D numbers in all.
 
@@ -19,6 +24,10 @@ class Posterior(ABC):
     """
 
     is_gaussian = True
+    # The variables that make a posterior a mixture of Gaussians, such as an unknown noise scale.
+    scalars: tuple[str, ...] = ()
+    # False if the whitened coordinates are each N(0, 1), but not independent.
+    jointly_white = True
 
     @property
     @abstractmethod
@@ -75,7 +84,10 @@ class Posterior(ABC):
                 f"a dense covariance of {size:,} entries a side is past the limit of {MAX_DENSE_SIZE:,}; "
                 "use pair_cov for the entries that you need"
             )
-        return self.cov_block(np.arange(size))
+        return self._dense_cov()
+
+    def _dense_cov(self) -> Array:
+        return self.cov_block(np.arange(self.layout.size))
 
     def cov_block(self, indices: Indices) -> Array:
         """The dense covariance of some flat entries."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from truepost.arrays import as_covariance, as_floats, as_vector
+from truepost.arrays import as_covariance, as_floats, as_vector, require_definite
 from truepost.layout import Array, Layout, Variable
 from truepost.statements.labels import as_labels
 from truepost.statements.prior import Prior, as_prior
@@ -57,14 +57,14 @@ class Regression:
             )
         if (noise_sd is None) == (noise_cov is None):
             raise ValueError("give the noise as noise_sd or as noise_cov, one of the two")
-        d, m = X.shape[-1], y.shape[1] if y.ndim == 2 else 1
+        d = X.shape[-1]
         vars(self).update(
             X=X,
             y=y,
             noise_sd=None if noise_sd is None else _noise_sd(noise_sd, y),
             prior_mean=as_vector("prior_mean", prior_mean, d),
             prior_cov=None if prior_cov is None else as_covariance("prior_cov", prior_cov, d),
-            noise_cov=None if noise_cov is None else as_covariance("noise_cov", noise_cov, m, len(y)),
+            noise_cov=None if noise_cov is None else _noise_cov(noise_cov, y),
             coefficients=as_labels("coefficients", coefficients, d),
             name=name,
         )
@@ -92,13 +92,21 @@ class Regression:
 
 
 def _noise_sd(value: Any, y: Array) -> Array | Prior:
-    """A prior, or an array that broadcasts against y."""
-    if isinstance(value, Mapping | Prior):
-        return as_prior("noise_sd", value)
+    return as_prior("noise_sd", value) if isinstance(value, Mapping | Prior) else as_noise_sd(value, y)
+
+
+def _noise_cov(value: Any, y: Array) -> Array:
+    cov = as_covariance("noise_cov", value, y.shape[1] if y.ndim == 2 else 1, len(y))
+    require_definite("noise_cov", cov)
+    return cov
+
+
+def as_noise_sd(value: Any, y: Array) -> Array:
+    """Positive numbers that broadcast against y."""
     sd = as_floats("noise_sd", value)
     if y.ndim == 2 and sd.shape == y.shape[:1]:
         sd = sd[:, None]
-    if sd.shape not in ((), y.shape, (len(y), 1)[: y.ndim]):
+    if sd.shape not in ((), y.shape, (*y.shape[:1], 1)[: y.ndim]):
         raise ValueError(f"noise_sd has shape {sd.shape}, but must be a scalar, {y.shape[:1]} or {y.shape}")
     if (sd <= 0).any():
         raise ValueError(f"noise_sd{np.argwhere(sd <= 0)[0].tolist() or ''} must be positive")

@@ -1,0 +1,1 @@
+"""From a model statement to its exact posterior."""

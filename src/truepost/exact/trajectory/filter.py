@@ -1,0 +1,226 @@
+"""The square-root Kalman filter, which inverts nothing.
+
+Given y[:k + 1], the state is x[k] = m[k] + z[k] L[k], for a row z[k] of n independent N(0, 1) sources.
+Predicting and correcting mix those orthogonally with the noises' sources. The filter carries z[k] through
+the mixing as a second block of columns, and so finds
+
+    z[k] = b[k] + z[k+1] F[k] + e[k] H[k],
+
+where e[k] is N(0, I) whatever the later data are. The smoother runs this backwards. The rows of
+`beliefs[k]` are m and L, and those of `links[k]` are b, F and H.
+"""
+
+import math
+from typing import NamedTuple
+
+from truepost.jit import rows
+from truepost.jit import Tiered, part
+from truepost.jit.lanes import Size, lanes, load, scratch, store, zeros
+from truepost.layout import Array
+
+# A result this small beside the terms that made it is their rounding error.
+CANCELLED = 2.0**-42
+LOG_TWO_PI = math.log(2 * math.pi)
+
+
+class System(NamedTuple):
+    """A model as the kernels read it. Each stack has one entry if it is constant.
+
+    `initial` has the mean and then the root, and a root G is upper triangular, with GᵀG the covariance.
+    Readings are free of offsets, and their noises are independent.
+    """
+
+    initial: Array
+    A: Array
+    u: Array
+    G: Array
+    y: Array
+    C: Array
+    noise_sd: Array
+    has_noiseless_state: bool
+
+
+@part
+def _sd(n: int, work: Array, i: int) -> float:
+    square = 0.0
+    for j in range(1, n + 1):
+        square += work[j, i] * work[j, i]
+    return math.sqrt(square)
+
+
+@part
+def _drop_cancelled(n: int, work: Array, i: int, terms: float) -> None:
+    if _sd(n, work, i) <= CANCELLED * terms:
+        for j in range(1, n + 1):
+            work[j, i] = 0.0
+
+
+@part
+def move(size: Size, system: System, k: int, work: Array, At: Array, G: Array, moved: Array) -> None:
+    """Sets the first block to x[k+1], in terms of z[k] and the process noise."""
+    n = len(size)
+    if k < len(system.A):
+        for j in range(n):
+            for i in range(n):
+                At[j, i] = system.A[k, i, j]
+    if k < len(system.G):
+        rows.copy_in(size, system.G[k], G, 0, n, 0)
+    rows.multiply(size, work, At, 0, moved)
+    if system.has_noiseless_state:
+        for j in range(n):
+            At[n, j] = _sd(n, work, j)
+        for i in range(n):
+            terms = 0.0
+            for j in range(n):
+                terms += abs(At[j, i]) * At[n, j]
+            _drop_cancelled(n, moved, i, terms)
+    rows.copy_rows(size, moved, n + 1, work, 0)
+    rows.copy_rows(size, G, n, work, n + 1)
+    for i in range(n):
+        work[0, i] += system.u[min(k, len(system.u) - 1), i]
+
+
+@part
+def _anchor(n: int, work: Array, c: Array, y: float, noise: Array, sds: Array) -> None:
+    """Solves c·x + noise = y for the state with the largest part in it, whose digits cancelled most."""
+    lead, largest = 0, 0.0
+    for i in range(n):
+        if abs(c[i]) * sds[i, 0] > largest:
+            lead, largest = i, abs(c[i]) * sds[i, 0]
+    for j in range(n + 1):
+        rest = (y if j == 0 else 0.0) - noise[j, 0]
+        for i in range(n):
+            if i != lead:
+                rest -= c[i] * work[j, i]
+        work[j, lead] = rest / c[lead]
+
+
+@part
+def correct(
+    size: Size, c: Array, y: float, noise_sd: float, work: Array, right: int, weights: Array, sds: Array
+) -> tuple[float, float]:
+    """Conditions on y = c·x + noise, whose source is the last row. Returns the innovation and its sd.
+
+    The sd is 0 for a noise-free reading of something already known.
+    """
+    n, last = len(size), 2 * len(size) + 1
+    for j in range(n + 1):
+        weights[j, 0] = 0.0
+    for i in range(n):
+        if c[i] != 0:
+            for j in range(n + 1):
+                weights[j, 0] += c[i] * work[j, i]
+    weights[last, 0] = noise_sd
+    innovation = y - weights[0, 0]
+
+    pivot = rows.pivot_row(weights, last, 1, n + 1)
+    is_sharp = pivot != last
+    if is_sharp:
+        terms = 0.0
+        for i in range(n):
+            sds[i, 0] = _sd(n, work, i)
+            terms += abs(c[i]) * sds[i, 0]
+        if noise_sd == 0 and _sd(n, weights, 0) <= CANCELLED * terms:
+            return innovation, 0.0
+        rows.swap(size, work, right, weights, last, pivot)
+    norm = rows.reflect(size, work, 0, right, weights, last, 1, n + 1)
+    if norm == 0:
+        return innovation, 0.0
+    # The last source is now the innovation, whose value is known.
+    source = innovation / norm
+    for column in range(0, right, lanes(size)):
+        store(work, 0, column, load(size, work, 0, column) + source * load(size, work, last, column))
+        store(work, last, column, zeros(size))
+
+    if is_sharp:
+        # What the reflection made of the reading's noise, found without cancellation.
+        share = noise_sd * (noise_sd / norm)
+        weights[0, 0] = share * source
+        for j in range(1, n + 1):
+            weights[j, 0] *= share / (weights[last, 0] - norm)
+        weights[pivot, 0] += noise_sd
+        _anchor(n, work, c, y, weights, sds)
+        if noise_sd == 0:
+            for i in range(n):
+                _drop_cancelled(n, work, i, sds[i, 0])
+    return innovation, abs(norm)
+
+
+@Tiered
+def run_filter(size: Size, system: System, beliefs: Array, links: Array, misfits: Array) -> float:
+    """Returns log p(y). Either stack may have one entry, to keep the last alone.
+
+    A reading that earlier ones determine adds nothing. For each series, `misfits` gets the worst innovation
+    of such a reading, its step, and the size of the terms that noise-free readings were predicted from.
+    """
+    n, block = len(size), rows.block(size)
+    work, moved, weights = scratch(size, 2), scratch(size, 1), scratch(size, 1)
+    At, G = scratch(size, 1), scratch(size, 1)
+    rows.copy_in(size, system.initial, work, 0, n + 1, 0)
+    squares, log_sds, sds = 0.0, 0.0, 1.0
+    for k in range(len(system.y)):
+        if k > 0:
+            move(size, system, k - 1, work, At, G, moved)
+            rows.set_identity(size, work, block)
+            rows.triangularise(size, work, 2 * block, weights, True)
+        C, noise_sd = system.C[min(k, len(system.C) - 1)], system.noise_sd[min(k, len(system.noise_sd) - 1)]
+        for i in range(system.y.shape[1]):
+            if math.isnan(system.y[k, i]):
+                continue
+            innovation, sd = correct(size, C[i], system.y[k, i], noise_sd[i], work, 2 * block, weights, moved)
+            if noise_sd[i] == 0:
+                for j in range(n):
+                    misfits[i, 2] = max(misfits[i, 2], abs(C[i, j] * work[0, j]))
+            if sd == 0:
+                if abs(innovation) > misfits[i, 0]:
+                    misfits[i, 0], misfits[i, 1] = abs(innovation), k
+                continue
+            squares += (innovation / sd) * (innovation / sd) + LOG_TWO_PI
+            sds *= sd
+            if not 1e-100 < sds < 1e100:
+                log_sds, sds = log_sds + math.log(sds), 1.0
+        rows.copy_out(size, work, n + 1, 0, beliefs[min(k, len(beliefs) - 1)])
+        rows.copy_out(size, work, 2 * n + 1, block, links[min(k, len(links) - 1)])
+    return -squares / 2 - log_sds - math.log(sds)
+
+
+@Tiered
+def run_whitening(size: Size, system: System, inverses: Array, maps: Array) -> None:
+    """Finds how z[k] and e[k-1] follow from z[k-1] and the deviations d of the states from their mean.
+
+    The sources are known from a trajectory: the process noise's are (d[k] - A d[k-1]) G⁻¹, and a reading's
+    is -c·d[k] / sd. This pass repeats the filter with those carried along, in two more blocks, so that
+    [z[k], e[k-1]] = maps[k] @ [z[k-1], d[k-1], d[k]]. A source that moves no state has a row of zeros.
+    `inverses` has the initial root's inverse and then those of G.
+    """
+    n, block = len(size), rows.block(size)
+    work, moved, weights = scratch(size, 4), scratch(size, 1), scratch(size, 1)
+    At, G = scratch(size, 1), scratch(size, 1)
+    rows.copy_in(size, system.initial, work, 0, n + 1, 0)
+    rows.copy_in(size, inverses[0].T, work, 1, n, 3 * block)
+    for k in range(len(system.y)):
+        if k > 0:
+            move(size, system, k - 1, work, At, G, moved)
+            inverse = inverses[min(k, len(inverses) - 1)]
+            for j in range(n):
+                is_real = 0.0
+                for column in range(block, 4 * block):
+                    is_real = 1.0 if work[j + 1, column] else is_real
+                    work[j + 1, column] = work[n + j + 1, column] = 0.0
+                work[j + 1, block + j] = is_real
+                for i in range(n):
+                    work[n + j + 1, 3 * block + i] = inverse[i, j]
+                    for state in range(n):
+                        work[n + j + 1, 2 * block + i] -= At[i, state] * inverse[state, j]
+            rows.triangularise(size, work, 4 * block, weights, True)
+        C, noise_sd = system.C[min(k, len(system.C) - 1)], system.noise_sd[min(k, len(system.noise_sd) - 1)]
+        for i in range(system.y.shape[1]):
+            if math.isnan(system.y[k, i]):
+                continue
+            for j in range(n):
+                work[2 * n + 1, 3 * block + j] = -C[i, j] / noise_sd[i] if noise_sd[i] else 0.0
+            correct(size, C[i], system.y[k, i], noise_sd[i], work, 4 * block, weights, moved)
+        for j in range(2 * n):
+            for group in range(3):
+                for i in range(n):
+                    maps[k, j, group * n + i] = work[j + 1, (group + 1) * block + i]

@@ -1,0 +1,118 @@
+"""The default route for a trajectory: the Kalman filter and a smoother, in O(T)."""
+
+from functools import cached_property
+
+import numpy as np
+
+from truepost.exact.trajectory.filter import CANCELLED
+from truepost.exact.trajectory.posterior import TrajectoryPosterior
+from truepost.exact.trajectory.smoother import link_products, run_pairs, run_smoother
+from truepost.exact.trajectory.whitening import Whitening
+from truepost.layout import Array, Indices
+from truepost.posterior.base import white_logpdf
+from truepost.statements.trajectory import Trajectory
+
+
+class KalmanPosterior(TrajectoryPosterior):
+    def __init__(self, model: Trajectory) -> None:
+        self.model = model
+        self._mean, self._step_cov, _ = self._smooth(keep_roots=False)
+
+    def _smooth(self, keep_roots: bool) -> tuple[Array, Array, Array]:
+        forward = self._forward
+        steps, _, n = forward.beliefs.shape
+        means, covs, roots = (
+            np.empty((steps, n)),
+            np.empty((steps, n, n)),
+            np.empty((steps * keep_roots, n + 1, n)),
+        )
+        run_smoother(forward.operations, forward.size, forward.beliefs, forward.links, means, covs, roots)
+        if not forward.system.noise_sd.all():
+            # A later noise-free reading can fix a state, and leave a rounding error for its variance.
+            before = np.einsum("kji,kji->ki", forward.beliefs[:, 1:], forward.beliefs[:, 1:])
+            step, state = np.nonzero(np.diagonal(covs, axis1=1, axis2=2) <= CANCELLED**2 * before)
+            covs[step, state] = covs[step, :, state] = 0.0
+        return means, covs, roots
+
+    @cached_property
+    def _roots(self) -> Array:
+        return self._smooth(keep_roots=True)[2]
+
+    @cached_property
+    def _products(self) -> Array:
+        return link_products(self._forward.links)
+
+    @cached_property
+    def _whitening(self) -> Whitening:
+        return Whitening(self._forward, self._mean)
+
+    @property
+    def flat_mean(self) -> Array:
+        return self._mean.ravel()
+
+    @cached_property
+    def flat_sd(self) -> Array:
+        return np.sqrt(np.diagonal(self._step_cov, axis1=1, axis2=2)).ravel()
+
+    @property
+    def step_cov(self) -> Array:
+        return self._step_cov
+
+    @cached_property
+    def lag_cov(self) -> Array:
+        U, L, n = self._roots[1:, 1:], self._forward.beliefs[:, 1:], self._mean.shape[1]
+        varies = self.flat_sd.reshape(-1, 1, n) > 0
+        return (U @ self._forward.links[1:, 1 : n + 1] @ L[:-1] * varies[:-1]).mT @ (U @ L[1:] * varies[1:])
+
+    @property
+    def log_evidence(self) -> float:
+        return self._forward.log_evidence
+
+    @property
+    def rank(self) -> int:
+        return self._whitening.rank
+
+    def whiten(self, flat: Array) -> Array:
+        return self._whitening.to_white.apply(flat)
+
+    def unwhiten(self, white: Array) -> Array:
+        flat = self._whitening.from_white.apply(white)
+        fixed = np.flatnonzero(self.flat_sd == 0)
+        flat[..., fixed] = self.flat_mean[fixed]
+        return flat
+
+    def flat_logpdf(self, flat: Array) -> Array:
+        return white_logpdf(self.whiten(flat)) - self._whitening.log_volume
+
+    def pair_cov(self, first: Indices, second: Indices) -> Array:
+        varies = (self.flat_sd[first] > 0) & (self.flat_sd[second] > 0)
+        first, second = (np.asarray(entry, dtype=np.intp) % self._mean.size for entry in (first, second))
+        early, late, n = np.minimum(first, second), np.maximum(first, second), self._mean.shape[1]
+        out = np.where(varies, self._step_cov[early // n, early % n, late % n], 0.0)
+        apart = (early // n != late // n) & varies
+        if count := np.count_nonzero(apart):
+            across = np.empty(count)
+            operations = count * n * n * len(self._mean).bit_length() / 2
+            run_pairs(
+                operations,
+                self._forward.beliefs,
+                self._roots,
+                self._products,
+                early[apart],
+                late[apart],
+                across,
+            )
+            out[apart] = across
+        return out
+
+    def _dense_cov(self) -> Array:
+        (steps, n), L, links = self._mean.shape, self._forward.beliefs[:, 1:], self._forward.links
+        # Column block j holds what z[k] adds to x[j], as k moves on.
+        effects, cov = np.zeros((n, steps * n)), np.empty((steps * n, steps * n))
+        for k, U in enumerate(self._roots[:, 1:]):
+            past, now = slice(k * n), slice(k * n, k * n + n)
+            effects[:, past], effects[:, now] = links[k, 1 : n + 1] @ effects[:, past], L[k]
+            cov[now, past] = (U @ L[k]).T @ (U @ effects[:, past])
+            cov[past, now], cov[now, now] = cov[now, past].T, self._step_cov[k]
+        cov[self.flat_sd == 0] = cov[:, self.flat_sd == 0] = 0.0
+        return cov

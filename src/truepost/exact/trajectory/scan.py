@@ -1,0 +1,64 @@
+"""A linear recurrence, run on many draws side by side."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from truepost.jit import Tiered
+from truepost.jit.lanes import Size, fixed_size, load, store
+from truepost.layout import Array, Indices
+
+DRAWS_AT_ONCE = 16
+
+
+class Scan(NamedTuple):
+    """[state, out[targets[k]] - add[targets[k]]] = maps[k] @ [state, (values - subtract)[sources[k]]]
+
+    The state starts at zero. An index of -1 reads a zero, or writes nothing.
+    """
+
+    maps: Array
+    sources: Indices
+    targets: Indices
+    subtract: Array
+    add: Array
+
+    def apply(self, values: Array) -> Array:
+        values = np.ascontiguousarray(values, dtype=float)
+        if values.shape[-1] != len(self.subtract):
+            raise ValueError(f"the last axis must have {len(self.subtract)} entries; got {values.shape}")
+        out = np.empty((*values.shape[:-1], len(self.add)))
+        draws = int(np.prod(values.shape[:-1]))
+        source, target = values.reshape(draws, len(self.subtract)), out.reshape(draws, len(self.add))
+        source.flags.writeable = False
+        operations = -(-draws // DRAWS_AT_ONCE) * (self.maps.size + 4 * self.sources.size)
+        _run_scan(operations, fixed_size(DRAWS_AT_ONCE), self, source, target)
+        return out
+
+
+@Tiered
+def _run_scan(size: Size, scan: Scan, values: Array, out: Array) -> None:
+    steps, height, width = scan.maps.shape
+    n = scan.targets.shape[1]
+    before, after = np.zeros((width, len(size))), np.zeros((height, len(size)))
+    for first in range(0, len(values), len(size)):
+        count = min(len(size), len(values) - first)
+        before[:] = 0.0
+        for k in range(steps):
+            for j in range(width - n):
+                source = scan.sources[k, j]
+                for draw in range(count):
+                    before[n + j, draw] = (
+                        values[first + draw, source] - scan.subtract[source] if source >= 0 else 0.0
+                    )
+            for i in range(height):
+                total = scan.maps[k, i, 0] * load(size, before, 0, 0)
+                for j in range(1, width):
+                    total = total + scan.maps[k, i, j] * load(size, before, j, 0)
+                store(after, i, 0, total)
+            for i in range(n):
+                store(before, i, 0, load(size, after, i, 0))
+                target = scan.targets[k, i]
+                if target >= 0:
+                    for draw in range(count):
+                        out[first + draw, target] = after[n + i, draw] + scan.add[target]

@@ -1,0 +1,46 @@
+"""Pieces of matrix rows as single values: NumPy slices when interpreted, SIMD registers when compiled.
+
+A `size` stands for a row length n by its own length. As a tuple it fixes n at compile time, and a row is
+one piece. As an array it leaves n open, so that one compiled kernel serves all sizes, in pieces of 8.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from truepost.layout import Array
+
+type Size = tuple[int, ...] | Array
+
+OPEN_LANES = 8
+MAX_BLOCKS = 4
+
+
+def fixed_size(n: int) -> Size:
+    return (0,) * n
+
+
+def open_size(n: int) -> Size:
+    return np.empty(n)
+
+
+def lanes(size: Size) -> int:
+    """The length of a piece."""
+    return len(size)
+
+
+def scratch(size: Size, blocks: int) -> Array:
+    """Zeros in 2n + 2 rows. A row has up to MAX_BLOCKS blocks of n entries, each padded to whole pieces."""
+    return np.zeros((2 * len(size) + 2, blocks * len(size)))
+
+
+def zeros(size: Size) -> Any:
+    return np.zeros(len(size))
+
+
+def load(size: Size, array: Array, row: int, column: int) -> Any:
+    return array[row, column : column + len(size)].copy()
+
+
+def store(array: Array, row: int, column: int, piece: Any) -> None:
+    array[row, column : column + len(piece)] = piece

@@ -1,0 +1,109 @@
+"""Teaches Numba the functions of `lanes`. Its own vectoriser gains little on rows this short."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import carray, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, overload, register_model, type_callable
+
+from truepost.jit.lanes import MAX_BLOCKS, OPEN_LANES, lanes, load, scratch, store, zeros
+
+
+class Piece(types.Type):
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(f"Piece({count})")
+
+
+@register_model(Piece)
+class PieceModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, piece: Piece) -> None:
+        super().__init__(manager, piece, ir.VectorType(ir.DoubleType(), piece.count))
+
+
+def _count(size: Any) -> int:
+    return len(size) if isinstance(size, types.BaseTuple) else OPEN_LANES
+
+
+def _address(context: Any, builder: Any, kind: Any, piece: Piece, array: Any, *index: Any) -> Any:
+    view = context.make_array(kind)(context, builder, array)
+    pointer = cgutils.get_item_pointer(context, builder, kind, view, index)
+    return builder.bitcast(pointer, context.get_value_type(piece).as_pointer())
+
+
+type_callable(lanes)(lambda _: lambda size: types.intp)
+type_callable(zeros)(lambda _: lambda size: Piece(_count(size)))
+type_callable(load)(lambda _: lambda size, array, row, column: Piece(_count(size)))
+type_callable(store)(lambda _: lambda array, row, column, piece: types.none)
+for _operator in (operator.add, operator.sub):
+    type_callable(_operator)(lambda _: lambda a, b: a if isinstance(a, Piece) and a == b else None)
+type_callable(operator.mul)(lambda _: lambda a, b: b if isinstance(b, Piece) and a == types.float64 else None)
+
+lower_builtin(operator.add, Piece, Piece)(lambda context, builder, signature, pair: builder.fadd(*pair))
+lower_builtin(operator.sub, Piece, Piece)(lambda context, builder, signature, pair: builder.fsub(*pair))
+
+
+@lower_builtin(operator.mul, types.float64, Piece)
+def _scale(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    factor, piece = arguments
+    single = builder.insert_element(ir.Constant(piece.type, None), factor, ir.IntType(32)(0))
+    everywhere = ir.Constant(ir.VectorType(ir.IntType(32), piece.type.count), None)
+    return builder.fmul(builder.shuffle_vector(single, single, everywhere), piece)
+
+
+@lower_builtin(lanes, types.Any)
+def _lanes(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return context.get_constant(types.intp, _count(signature.args[0]))
+
+
+@lower_builtin(zeros, types.Any)
+def _zeros(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return ir.Constant(context.get_value_type(signature.return_type), None)
+
+
+@lower_builtin(load, types.Any, types.Array, types.intp, types.intp)
+def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    address = _address(context, builder, signature.args[1], signature.return_type, *arguments[1:])
+    return builder.load(address, align=8)
+
+
+@lower_builtin(store, types.Array, types.intp, types.intp, Piece)
+def _store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    address = _address(context, builder, signature.args[0], signature.args[3], *arguments[:3])
+    builder.store(arguments[3], address, align=8)
+    return context.get_dummy_value()
+
+
+@intrinsic(prefer_literal=True)
+def _stack_zeros(typing: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        slot = cgutils.alloca_once(builder, ir.ArrayType(ir.DoubleType(), count.literal_value))
+        slot.align = 64
+        cgutils.memset(builder, slot, context.get_constant(types.intp, 8 * count.literal_value), 0)
+        return builder.bitcast(slot, ir.DoubleType().as_pointer())
+
+    return types.CPointer(types.float64)(count), generate
+
+
+@overload(
+    scratch, inline=lambda expression, caller, callee: isinstance(callee.signature.args[0], types.BaseTuple)
+)
+def _scratch(size, blocks):  # type: ignore[no-untyped-def]
+    if isinstance(size, types.BaseTuple):
+        # On the stack, where the compiler can keep it in registers.
+        height, width = 2 * len(size) + 2, MAX_BLOCKS * len(size)
+        count = height * width
+        return lambda size, blocks: carray(_stack_zeros(count), (height, width))
+
+    def aligned(size, blocks):  # type: ignore[no-untyped-def]
+        # An odd number of pieces in a row spreads a column over the cache's sets.
+        pieces = blocks * -(-len(size) // OPEN_LANES) | 1
+        height, width = 2 * len(size) + 2, pieces * OPEN_LANES
+        memory = np.zeros(height * width + OPEN_LANES)
+        start = -np.intp(memory.ctypes.data // 8) % OPEN_LANES
+        return memory[start : start + height * width].reshape(height, width)
+
+    return aligned

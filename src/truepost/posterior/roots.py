@@ -1,0 +1,60 @@
+"""Square roots of covariances that may be singular. Ranks are judged on correlations, so free of units."""
+
+import numpy as np
+
+from truepost.layout import Array
+
+# Cholesky's pivots are trusted to show full rank while each keeps this share of its sd.
+CLEAR_PIVOT = 1e-2
+
+
+def root(cov: Array, rank: int | None = None) -> Array:
+    """Upper-triangular G with GᵀG = cov, for a matrix or a stack. Its non-zero rows are independent."""
+    size = cov.shape[-1]
+    sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
+    if np.count_nonzero(cov) == np.count_nonzero(sd):
+        return sd[..., None, :] * np.eye(size)
+    try:
+        factor = np.linalg.cholesky(
+            cov if sd.all() else cov + (sd == 0)[..., None] * np.eye(size), upper=True
+        )
+        if (np.diagonal(factor, axis1=-2, axis2=-1) >= CLEAR_PIVOT * sd).all():
+            return factor if sd.all() else factor * (sd > 0)[..., None]
+    except np.linalg.LinAlgError:
+        pass  # Singular: the eigenvalues tell the rank.
+    scale = _reciprocal(sd)
+    values, vectors = np.linalg.eigh(cov * scale[..., :, None] * scale[..., None, :])
+    # A negative eigenvalue shows how much rounding the matrix has been through.
+    noise = np.maximum(4 * np.sqrt(size) * np.finfo(float).eps * values[..., -1:], -2 * values[..., :1])
+    kept = values > noise if rank is None else (np.arange(size) >= size - rank) & (values > 0)
+    factor = np.linalg.qr(
+        (vectors * np.sqrt(np.where(kept, values, 0))[..., None, :]).mT[..., ::-1, :], mode="r"
+    )
+    return factor * diagonal_signs(factor)[..., None] * sd[..., None, :]
+
+
+def root_inverse(factor: Array) -> Array:
+    """W with (z G) W = z, apart from the entries of z for the zero rows of G, which come out as zero."""
+    scale = _reciprocal(np.linalg.norm(factor, axis=-2))
+    scaled = factor * scale[..., None, :]
+    if factor.shape[-2] == factor.shape[-1] and np.diagonal(factor, axis1=-2, axis2=-1).all():
+        return scale[..., None] * np.linalg.inv(scaled)
+    return scale[..., None] * np.linalg.pinv(scaled, rtol=1e-12) * factor.any(-1)[..., None, :]
+
+
+def diagonal_signs(factor: Array) -> Array:
+    return np.where(np.diagonal(factor, axis1=-2, axis2=-1) < 0, -1.0, 1.0)
+
+
+def triangle(rows: Array) -> Array:
+    """R with RᵀR = rowsᵀ rows. Large rows go first, so that small ones keep their digits."""
+    return np.linalg.qr(rows[np.argsort(-np.abs(rows).max(1, initial=0), kind="stable")], mode="r")
+
+
+def log_determinant(factor: Array) -> float:
+    """Of a triangular matrix, in absolute value."""
+    return float(np.log(np.abs(np.diagonal(factor, axis1=-2, axis2=-1))).sum())
+
+
+def _reciprocal(values: Array) -> Array:
+    return np.divide(1, values, out=np.zeros_like(values), where=values > 0)

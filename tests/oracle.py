@@ -1,0 +1,103 @@
+"""Brute-force conditioning of the joint Gaussian in 80 digits. It shares no code with the closed forms."""
+
+from dataclasses import dataclass
+
+import mpmath
+import numpy as np
+
+DIGITS = 80
+
+
+@dataclass
+class Truth:
+    mean: np.ndarray
+    cov: np.ndarray
+    log_evidence: float
+    rank: int
+
+    @property
+    def sd(self):
+        return np.sqrt(np.diag(self.cov))
+
+
+def precise(array):
+    return np.vectorize(mpmath.mpf, otypes=[object])(np.asarray(array, dtype=float))
+
+
+def block_diagonal(blocks):
+    out = precise(np.zeros((sum(len(b) for b in blocks), sum(b.shape[1] for b in blocks))))
+    row = column = 0
+    for block in blocks:
+        out[row : row + len(block), column : column + block.shape[1]] = block
+        row, column = row + len(block), column + block.shape[1]
+    return out
+
+
+@mpmath.workdps(DIGITS)
+def true_trajectory(model):
+    (steps, _), n = model.y.shape, len(model.initial_mean)
+    A, u, Q, C, d, R = (
+        [precise(s[min(k, len(s) - 1)]) for k in range(steps) if len(s)] for s in model.stacks
+    )
+    mean, cov = precise(np.zeros(steps * n)), precise(np.zeros((steps * n, steps * n)))
+    mean[:n], cov[:n, :n] = precise(model.initial_mean), precise(model.initial_cov)
+    for k in range(steps - 1):
+        now, later, past = slice(k * n, k * n + n), slice(k * n + n, k * n + 2 * n), slice(k * n + n)
+        mean[later] = A[k] @ mean[now] + u[k]
+        cov[later, past] = A[k] @ cov[now, past]
+        cov[past, later] = cov[later, past].T
+        cov[later, later] = A[k] @ cov[now, later] + Q[k]
+    return condition(mean, cov, block_diagonal(C), np.concatenate(d), block_diagonal(R), model.y.ravel())
+
+
+@mpmath.workdps(DIGITS)
+def true_regression(model):
+    y, d = model.y.ravel(), model.X.shape[-1]
+    if model.noise_cov is None:
+        R = np.diag(precise(np.broadcast_to(model.noise_sd, model.y.shape).ravel()) ** 2)
+    else:
+        R = block_diagonal(
+            precise(np.broadcast_to(model.noise_cov, (len(model.y), *model.noise_cov.shape[-2:])))
+        )
+    prior = precise(model.prior_mean), precise(model.prior_cov)
+    return condition(*prior, precise(model.X.reshape(-1, d)), precise(np.zeros(len(y))), R, y)
+
+
+def condition(mean, cov, C, offset, R, y):
+    """Forms the joint of the readings and the states, then conditions on one reading after another."""
+    seen = ~np.isnan(y)
+    C, R, y = C[seen], R[np.ix_(seen, seen)], precise(y[seen]) - offset[seen]
+    cross = C @ cov
+    mean, joint = np.append(C @ mean, mean), np.block([[cross @ C.T + R, cross], [cross.T, cov]])
+    negligible = np.diag(joint) * mpmath.mpf(10) ** (20 - DIGITS)
+    log_evidence = 0
+    for value in y:
+        variance, misfit = joint[0, 0], value - mean[0]
+        if variance > negligible[0]:
+            log_evidence -= (mpmath.log(2 * mpmath.pi * variance) + misfit**2 / variance) / 2
+            gain = joint[0] / variance
+            mean, joint = mean + gain * misfit, joint - np.outer(gain, joint[0])
+        mean, joint, negligible = mean[1:], joint[1:, 1:], negligible[1:]
+    fixed = np.diag(joint) <= negligible
+    joint[fixed] = joint[:, fixed] = 0
+    return Truth(mean.astype(float), joint.astype(float), float(log_evidence), _rank(joint, negligible))
+
+
+def _rank(cov, negligible):
+    rank = 0
+    for limit in negligible:
+        if cov[0, 0] > limit:
+            rank, cov = rank + 1, cov - np.outer(cov[0] / cov[0, 0], cov[0])
+        cov = cov[1:, 1:]
+    return rank
+
+
+def assert_exact(mean, cov, truth, tolerance=1e-6):
+    """Within the tolerance in units of the true sds, or within a few ulps of the value."""
+    sd, ulps = truth.sd, 8 * np.finfo(float).eps
+    # What is fixed has no sd to be measured in, so it gets the ulps of the largest mean.
+    slack = ulps * np.where(sd > 0, np.abs(truth.mean), 8 * np.abs(truth.mean).max())
+    assert (np.abs(mean - truth.mean) <= np.maximum(tolerance * sd, slack)).all(), (
+        np.abs(mean - truth.mean) / sd
+    )
+    assert (np.abs(cov - truth.cov) <= tolerance * np.outer(sd, sd)).all(), np.abs(cov - truth.cov).max()

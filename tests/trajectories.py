@@ -1,0 +1,104 @@
+"""Trajectory models for tests: random ones, and the kinds that break Kalman filters."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from truepost import Trajectory
+
+
+def random_cov(rng, size, rank=None, steps=()):
+    """Its entries are exact in binary, so a deficient rank is exactly deficient."""
+    factor = np.round(8 * rng.normal(size=(*steps, size, size if rank is None else rank))) / 8
+    return factor @ factor.mT + (np.eye(size) / 4 if rank is None else 0)
+
+
+def random_model(seed=0, steps=6, n=3, m=2, *, varying=False, gaps=0.0, **changes):
+    rng = np.random.default_rng(seed)
+    motion, sensor = ((steps - 1,), (steps,)) if varying else ((), ())
+    arguments = {
+        "transition": rng.normal(size=(*motion, n, n)) / np.sqrt(n),
+        "process_cov": random_cov(rng, n, steps=motion),
+        "observation": rng.normal(size=(*sensor, m, n)),
+        "observation_cov": random_cov(rng, m, steps=sensor),
+        "initial_mean": rng.normal(size=n),
+        "initial_cov": random_cov(rng, n),
+        "inputs": rng.normal(size=(*motion, n)),
+        "observation_offset": rng.normal(size=(*sensor, m)),
+    }
+    y = np.where(rng.random((steps, m)) < gaps, np.nan, 2 * rng.normal(size=(steps, m)))
+    return Trajectory(**{"y": y} | arguments | changes)
+
+
+def in_units(model, state, reading):
+    """The same model, with each state and each series multiplied by a factor."""
+    s, r = np.broadcast_to(state, model.initial_mean.shape), np.broadcast_to(reading, model.y.shape[1:])
+    return Trajectory(
+        model.y * r,
+        model.transition * np.outer(s, 1 / s),
+        model.process_cov * np.outer(s, s),
+        model.observation * np.outer(r, 1 / s),
+        model.observation_cov * np.outer(r, r),
+        model.initial_mean * s,
+        model.initial_cov * np.outer(s, s),
+        model.inputs * s,
+        model.observation_offset * r,
+    )
+
+
+def without(model, *steps):
+    y = model.y.copy()
+    y[list(steps)] = np.nan
+    return replace(model, y=y)
+
+
+def hard_models():
+    rng = np.random.default_rng(7)
+    rank_one = random_cov(rng, 3, rank=1)
+    line = 3 + 0.5 * np.arange(8)
+    steady = Trajectory(line + 1e-5 * rng.normal(size=8), [[1, 1], [0, 1]], 0, [1, 0], 1e-10, 0, 1e12)
+    companion = [[0.5, 0.1, 0.25], [1, 0, 0], [0, 1, 0]]
+    two_levels = Trajectory(line, [[1, 0, 1], [0, 1, 0], [0, 0, 1]], [0.5, 0.5, 0], [1, 1, 0], 0.01, 0, 1e12)
+    return {
+        "all varying": random_model(varying=True),
+        "as long as wide": random_model(steps=4, n=4, m=4, varying=True),
+        "one step": random_model(steps=1),
+        "one step, varying": random_model(steps=1, varying=True),
+        "scalar": random_model(n=1, m=1),
+        "wider than a register": random_model(steps=3, n=9, m=3),
+        "partly missing": random_model(m=3, gaps=0.4),
+        "partly missing, varying": random_model(m=3, gaps=0.4, varying=True),
+        "ends missing": without(random_model(), 0, -1),
+        "all missing": random_model(gaps=1),
+        "deficient process noise": random_model(process_cov=rank_one),
+        "no process noise": random_model(process_cov=0),
+        "no process noise, decaying": random_model(
+            steps=12, n=2, transition=[[1, 0.5], [0, 0.01]], process_cov=0
+        ),
+        "known start": random_model(initial_cov=0, process_cov=[0, 0, 1]),
+        "nothing random": random_model(initial_cov=0, process_cov=0),
+        "noise-free sensor": random_model(observation_cov=[0, 1], gaps=0.2),
+        "noise-free combination": random_model(m=3, observation_cov=random_cov(rng, 3, rank=2), gaps=0.2),
+        "all states read exactly": random_model(m=3, observation_cov=0),
+        "autoregression": without(
+            Trajectory(rng.normal(size=9), companion, [1, 0, 0], [1, 0, 0], 0, 0, 1), 4
+        ),
+        "moving average": Trajectory(
+            rng.normal(size=12), [[0, 1], [0, 0]], np.outer([1, 0.125], [1, 0.125]), [1, 0], 0, 0, 1
+        ),
+        "line read exactly": Trajectory(line, [[1, 1], [0, 1]], 0, [1, 0], 0, 0, 1),
+        "sensor listed twice": Trajectory(np.outer(line, [1, 3]), 1, 1, [[1], [3]], [[1, 3], [3, 9]], 0, 1),
+        "singular transition": random_model(transition=rank_one),
+        "singular transition and noise": random_model(transition=rank_one / 2, process_cov=[1, 0, 0]),
+        "zero transition": random_model(transition=0, process_cov=[1, 0, 1]),
+        "diffuse": random_model(m=1, initial_cov=1e12),
+        "diffuse, deficient noise": without(random_model(m=1, initial_cov=1e12, process_cov=rank_one), 0),
+        "diffuse, never identified": without(two_levels, 0, 1, 2),
+        "sharp sensor": random_model(observation_cov=1e-10),
+        "sharp beside blunt": random_model(observation_cov=[[1e-10, 5e-6], [5e-6, 1]]),
+        "diffuse and sharp": steady,
+        "diffuse and sharp, far off": replace(steady, initial_mean=[1e6, -1e6], process_cov=[0, 1e-12]),
+        "small units": in_units(random_model(process_cov=rank_one), 1e-9, 1e-9),
+        "large units": in_units(random_model(gaps=0.2), 1e9, 1e9),
+        "mixed units": in_units(random_model(gaps=0.2), [1e-9, 1, 1e9], [1e9, 1e-9]),
+    }

@@ -64,10 +64,18 @@ def image(name: str, figure: Figure) -> Image:
     figure.set_dpi(_DPI)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    pixels = PIL.Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
     png = io.BytesIO()
-    pixels.quantize(64, PIL.Image.Quantize.MAXCOVERAGE, dither=PIL.Image.Dither.NONE).save(png, "png")
+    _with_palette(np.asarray(canvas.buffer_rgba())[..., :3]).save(png, "png")
     return Image(name, png.getvalue(), round(100 * figure.get_figwidth()))
+
+
+def _with_palette(rgb: np.ndarray) -> PIL.Image.Image:
+    """In 64 colours, a third of the size. Each is the mean of its pixels, so that flat areas keep their hue."""
+    indexed = PIL.Image.fromarray(rgb).quantize(64, PIL.Image.Quantize.MAXCOVERAGE, dither=PIL.Image.Dither.NONE)
+    index = np.asarray(indexed).ravel()
+    sums = np.transpose([np.bincount(index, channel) for channel in rgb.reshape(-1, 3).T])
+    indexed.putpalette((sums / np.bincount(index).clip(1)[:, None]).round().astype(np.uint8).tobytes())
+    return indexed
 
 
 def panel(name: str, draw: Callable[[Axes], object], size: tuple[float, float] = PANEL) -> Image:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 from truepost.report.folder import require_replaceable, write_page
@@ -20,7 +21,10 @@ METHOD = (
     "batch means, which allows for autocorrelation. The verdict is fail if the draws contradict the exact "
     "posterior; right draws do so with probability alpha at most, over all the tests together, provided that the "
     "chains are stationary and long enough to show their slow modes. It is pass if nothing contradicts it and "
-    "the bound on the errors is within the tolerance, and otherwise inconclusive."
+    "the bound on the errors is within the tolerance, and otherwise inconclusive. Where the posterior is not "
+    "Gaussian, the sds that are bounded are those of the whitened draws. Where truepost ran the sampler, it "
+    "extends an inconclusive run and confirms a failure on a fresh one, so that a right sampler fails with "
+    "probability alpha² at most; the figures show the last round."
 )
 
 
@@ -59,7 +63,7 @@ def _section(result: Result) -> Iterator[Block]:
         yield Code(sketch.equations)
         yield Table(("symbol", "value"), sketch.settings, text_columns=2)
     if result.evidence is None:
-        yield Paragraph("No draws were judged, so there are no figures.")
+        yield Paragraph("No moments were estimated from draws, so there are no figures.")
     else:
         yield from _evidence_blocks(result, result.evidence)
     if result.diagnostics is not None:
@@ -78,16 +82,17 @@ def _evidence_blocks(result: Result, evidence: Evidence) -> Iterator[Block]:
         yield Heading("The fit", 3)
         yield Figure(
             [draw(f"fit of {fit.y_label}", plots.plot_fit, panel=i) for i, fit in enumerate(sketch.fits)],
-            f"The posterior mean and two sds on each side, exact and sampled. {sketch.note}".strip(),
+            f"The mean with two sds on each side, exact and sampled; the bands leave out the noise of the data. {sketch.note}".strip(),
         )
 
     size, held = evidence.moments.layout.size, len(evidence.covariances.indices)
     yield Heading("Means and sds", 3)
-    worst = f"The {MAX_ENTRIES} entries of {size:,} with the largest errors. " if size > MAX_ENTRIES else ""
-    yield Paragraph(f"{worst}z is the error in Monte Carlo standard errors (MCSE).")
+    yield Paragraph(_about_table(size))
     yield moments_table(evidence.moments)
+    width, height = canvas.PANEL
+    shape = (width, min(height, 1.1 + 0.25 * size))
     yield Figure(
-        [draw(f"errors of the {moment}s", plots.plot_errors, moment=moment) for moment in ("mean", "sd")],
+        [draw(f"errors of the {moment}s", plots.plot_errors, shape, moment=moment) for moment in ("mean", "sd")],
         "Sampled minus exact. About one right value in twenty is more than two MCSEs off, and neighbours stray together.",
     )
 
@@ -97,19 +102,31 @@ def _evidence_blocks(result: Result, evidence: Evidence) -> Iterator[Block]:
         "Both covariances are divided by the exact sds, so the exact one is a correlation. "
         "Columns are in the order of the rows." + f" Shown: {held} of {size:,} entries." * (held < size),
     )
-    first, second = evidence.covariances.worst_pair
-    yield Figure(
-        [draw("worst pair", plots.plot_pair)],
-        "The pair with the largest error: some of its draws, and the ellipses of each covariance at one and two sds."
-        if first != second
-        else "Some of the draws, with lines at the mean and two sds on each side.",
-    )
+    if len(set(evidence.covariances.worst_pair)) == 1:
+        yield Figure([draw("draws", plots.plot_pair)], "Some draws, with the mean and two sds on each side.")
+    else:
+        yield Figure(
+            [draw("worst pair", plots.plot_pair), draw("worst pair, whitened", plots.plot_pair, whitened=True)],
+            "The pair whose correlation is furthest off: some of its draws, and each covariance's ellipses at one "
+            "and two sds. Whitened, the exact ones are circles.",
+        )
 
     yield Heading("Convergence", 3)
     yield Figure(
         [draw(f"convergence of the {m}s", plots.plot_convergence, moment=m) for m in ("mean", "covariance")],
         "The root-mean-square error, in units of the exact sds. A right sampler that mixes like this one follows the "
-        "band, with a slope of about -0.5. A biased one levels off at its bias.",
+        "95% band, with a slope of about -0.5. A biased one levels off at its bias.",
+    )
+
+
+def _about_table(size: int) -> str:
+    about = "z is the error in Monte Carlo standard errors (MCSE)."
+    if size <= MAX_ENTRIES:
+        return about
+    chance = NormalDist().inv_cdf(1 - 0.025 / (2 * size))
+    return (
+        f"The {MAX_ENTRIES} entries of {size:,} with the largest errors. {about} "
+        f"Among so many, chance alone gives a z of up to about {chance:.1f}."
     )
 
 

@@ -93,4 +93,6 @@ def _matrix(matrix: Array, along: str = "step") -> str:
             return f"{diagonal[0]:g} I".removeprefix("1 ")
         if len(diagonal) <= MAX_SHOWN:
             return f"diag({_numbers(diagonal)})"
-    return f"[{'; '.join(map(_numbers, matrix))}]" if matrix.size <= MAX_SHOWN else f"a {size} matrix"
+    if matrix.size > MAX_SHOWN:
+        return f"a {size} matrix"
+    return f"[{'; '.join(map(_numbers, matrix))}]".replace(",", "")

@@ -6,13 +6,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from truepost.layout import Array, Layout
+from truepost.layout import Array
 from truepost.report.canvas import DATA, EXACT, SAMPLED, label
+from truepost.report.entry_axis import label_entries, series_by_series
 from truepost.report.sketch import Fit
 from truepost.report.stored import sketch_of
 from truepost.results import Evidence, Result
 
 MAX_LABELLED = 12
+
+# The sampled line is dashed and thinner, so that both show where they coincide.
+_EXACT_LINE: dict[str, Any] = {"color": EXACT, "lw": 2}
+_SAMPLED_LINE: dict[str, Any] = {"color": SAMPLED, "lw": 1.2, "ls": "--"}
+_DRAWS: dict[str, Any] = {"color": "#8c8c8c", "marker": ".", "ls": "", "ms": 3.5, "mew": 0, "label": "draws"}
 
 
 def plot_errors(result: Result, ax: Axes | None = None, *, moment: Literal["mean", "sd"] = "mean") -> Axes:
@@ -32,7 +38,7 @@ def plot_errors(result: Result, ax: Axes | None = None, *, moment: Literal["mean
         ax.set(xlabel=words, ylim=(len(error) - 0.5, -0.5))
         ax.xaxis.set_major_locator(MaxNLocator(5))
     else:
-        order = _series_by_series(moments.layout)
+        order = series_by_series(moments.layout)
         entries = np.arange(len(order))
         band = {"color": EXACT, "alpha": 0.2, "lw": 0, "label": "exact ± 2 MCSE"}
         groups = np.array_split(entries, min(len(entries), 400))
@@ -41,34 +47,40 @@ def plot_errors(result: Result, ax: Axes | None = None, *, moment: Literal["mean
         ax.axhline(0, color=EXACT, lw=0.8, zorder=3)
         size = np.clip(70 / np.sqrt(len(order)), 0.7, 5)
         ax.plot(entries, error[order], ".", ms=size, mew=0, color=SAMPLED, label="sampled")
-        ax.set(ylabel=words, xlabel="entry")
-        _label_entries(ax.xaxis, moments.layout, order, 3)
+        ax.set(ylabel=words)
+        label_entries(ax.xaxis, moments.layout, order, 3)
     return _legend(ax)
 
 
-def plot_pair(result: Result, ax: Axes | None = None) -> Axes:
-    """Draws of the worst pair, with the exact and the sampled ellipses at one and two sds."""
+def plot_pair(result: Result, ax: Axes | None = None, *, whitened: bool = False) -> Axes:
+    """Draws of the worst pair, with the exact and the sampled ellipses at one and two sds.
+
+    `whitened` takes the coordinates in which the exact ellipses are circles. Of one entry alone, the
+    empirical distribution is drawn.
+    """
     evidence, ax = _evidence(result), _axes(ax)
     moments, covariances = evidence.moments, evidence.covariances
     pair = list(covariances.worst_pair)
-    entries, draws = covariances.indices[pair], _drawable(covariances.worst_pair_draws)
+    entries, draws = covariances.indices[pair], _drawable(covariances.worst_pair_draws).T
     names = [label(moments.layout.label(index), 32) for index in entries]
-    sides = (
-        (moments.exact_mean, covariances.exact, {"color": EXACT, "label": "exact"}),
-        (moments.mean, covariances.sampled, {"color": SAMPLED, "label": "sampled", "ls": "--"}),
-    )
+    means = [mean[entries, None] for mean in (moments.exact_mean, moments.mean)]
+    covs = [cov[np.ix_(pair, pair)] for cov in (covariances.exact, covariances.sampled)]
+    looks: list[dict[str, Any]] = [_EXACT_LINE | {"label": "exact"}, _SAMPLED_LINE | {"label": "sampled"}]
     if pair[0] == pair[1]:
-        ax.plot(np.sort(draws[:, 0]), np.linspace(0, 1, len(draws)), color=DATA, label="draws")
-        for mean, cov, look in sides:
-            places = mean[entries[0]] + np.sqrt(cov[pair[0], pair[0]]) * np.array([-2, 0, 2])
-            ax.vlines(_drawable(places), 0, 1, **look)
+        ax.plot(np.sort(draws[0]), np.linspace(0, 1, draws.shape[1]), color=DATA, label="draws")
+        for mean, cov, look in zip(means, covs, looks, strict=True):
+            ax.vlines(_drawable(mean[0] + np.sqrt(cov[0, 0]) * np.array([-2, 0, 2])), 0, 1, **look)
         ax.set(xlabel=names[0], ylabel="share of draws below")
     else:
-        ax.plot(*draws.T, ".", ms=3, mew=0, color="#999999", label="draws")
-        for mean, cov, look in sides:
-            ax.plot(*_drawable(mean[entries, None] + _ellipses(cov[np.ix_(pair, pair)])), **look)
+        points = [draws, *(mean + _ellipses(cov) for mean, cov in zip(means, covs, strict=True))]
+        if whitened:
+            points = [_whitened(xy - means[0], covs[0]) for xy in points]
+            names = [f"{names[0]}, in sds", "the other given this, in sds"]
+            ax.set_aspect("equal", "datalim")
+        for xy, look in zip(points, [_DRAWS, *looks], strict=True):
+            ax.plot(*_drawable(xy), **look)
         ax.set(xlabel=names[0], ylabel=names[1])
-    ax.xaxis.set_major_locator(MaxNLocator(5))
+    ax.xaxis.set_major_locator(MaxNLocator(4))
     return _legend(ax)
 
 
@@ -102,12 +114,12 @@ def plot_covariance(
     else:
         scale = _inverse(evidence.moments.exact_sd[covariances.indices])
         values, limit = getattr(covariances, which) * scale * scale[:, None], 1
-    order = np.argsort(np.argsort(_series_by_series(layout))[covariances.indices])
+    order = np.argsort(np.argsort(series_by_series(layout))[covariances.indices])
     colours = "PuOr_r" if which == "difference" else "RdBu_r"
     shown = ax.imshow(values[np.ix_(order, order)], colours, vmin=-limit, vmax=limit, interpolation="nearest")
     bar = ax.inset_axes((0, -0.1, 1, 0.05))
     ax.figure.colorbar(shown, bar, orientation="horizontal", ticks=[-limit, 0, limit])
-    _label_entries(ax.yaxis, layout, covariances.indices[order], 8)
+    label_entries(ax.yaxis, layout, covariances.indices[order], 8)
     ax.tick_params(labelsize="x-small", length=2)
     ax.set(xticks=[], title="difference, in MCSEs" if which == "difference" else which)
     ax.spines[:].set_visible(True)
@@ -142,8 +154,8 @@ def plot_convergence(
 def _draw_bands(ax: Axes, fit: Fit) -> None:
     ax.fill_between(fit.x, *_band(fit.exact_mean, fit.exact_sd), color=EXACT, alpha=0.2, lw=0)
     banded = " ± 2 sd" * bool(np.isfinite(fit.exact_sd).any())
-    ax.plot(fit.x, fit.exact_mean, color=EXACT, label=f"exact{banded}")
-    ax.plot(fit.x, _drawable(fit.mean), "--", color=SAMPLED, label=f"sampled{banded}")
+    ax.plot(fit.x, fit.exact_mean, label=f"exact{banded}", **_EXACT_LINE)
+    ax.plot(fit.x, _drawable(fit.mean), label=f"sampled{banded}", **_SAMPLED_LINE)
     ax.plot(fit.x, _band(fit.mean, fit.sd).T, "--", color=SAMPLED, lw=0.7)
 
 
@@ -163,25 +175,25 @@ def _band(mean: Array, sd: Array) -> Array:
     return _drawable(mean + np.outer([-2, 2], sd))
 
 
+def _sds_and_correlation(cov: Array) -> tuple[Array, float]:
+    sd = np.sqrt(np.diag(cov).clip(0))
+    return sd, np.clip(np.nan_to_num(cov[0, 1] * _inverse(sd).prod()), -1, 1)
+
+
 def _ellipses(cov: Array) -> Array:
     """(2, points): the rings at one and two sds, parted by a NaN. A singular covariance gives a line."""
-    sd = np.sqrt(np.diag(cov).clip(0))
-    correlation = np.clip(np.nan_to_num(cov[0, 1] * _inverse(sd).prod()), -1, 1)
+    sd, correlation = _sds_and_correlation(cov)
     angle = np.append(np.linspace(0, 2 * np.pi, 120), np.nan)
     ring = sd[:, None] * np.cos([angle, angle + np.arccos(correlation)])
     return np.hstack([ring, 2 * ring])
 
 
-def _series_by_series(layout: Layout) -> np.ndarray:
-    """Flat indices with each variable's first axis fastest, so that a state's steps stand together."""
-    blocks = layout.split(np.arange(layout.size, dtype=float)).values()
-    return np.concatenate([block.ravel("F") for block in blocks]).astype(int)
-
-
-def _label_entries(axis: Any, layout: Layout, entries: np.ndarray, most: int) -> None:
-    count = min(len(entries), most)
-    shown = ((np.arange(count) + 0.5) * len(entries) / count).astype(int)
-    axis.set_ticks(shown, [label(layout.label(entries[i]), 18) for i in shown])
+def _whitened(centred: Array, cov: Array) -> Array:
+    sd, correlation = _sds_and_correlation(cov)
+    first, second = centred * _inverse(sd)[:, None]
+    # Where one entry fixes the other, what is left of it is rounding, and stays unscaled.
+    rest = 1 - correlation**2
+    return np.array([first, (second - correlation * first) / (np.sqrt(rest) if rest > 1e-12 else 1)])
 
 
 def _inverse(values: Array) -> Array:

@@ -1,6 +1,6 @@
 """As much of a model as a report shows: its equations and its fit to the data, small at any size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,8 @@ def sketch(model: Regression | Trajectory, evidence: Evidence | None) -> Sketch:
         is_regression = isinstance(model, Regression)
         with np.errstate(all="ignore"):
             fits, note = _regression_fits(model, evidence) if is_regression else _state_fits(model, evidence)
+    if len(fits) % 2:
+        fits.append(_minus_exact(max(fits, key=lambda fit: fit.data_y.size)))
     return Sketch(type(model).__name__.lower(), equations(model), settings(model), tuple(fits), note)
 
 
@@ -64,6 +66,18 @@ def error_sizes(moments: Moments) -> Array:
     # An entry that the model fixes has no Monte Carlo error, and rounding is no error.
     fixed = (moments.exact_sd == 0) & np.isclose(moments.mean, moments.exact_mean, rtol=1e-5, atol=0)
     return np.where(fixed, 0, np.nan_to_num(sizes, nan=np.inf))
+
+
+def _minus_exact(fit: Fit) -> Fit:
+    """The same about a flat line, where the bands can be told apart."""
+    rising = np.argsort(fit.x)
+    return replace(
+        fit,
+        y_label=f"{fit.y_label} − exact mean",
+        exact_mean=np.zeros_like(fit.x),
+        mean=fit.mean - fit.exact_mean,
+        data_y=fit.data_y - np.interp(fit.data_x, fit.x[rising], fit.exact_mean[rising]),
+    )
 
 
 def _spread(count: int, most: int) -> np.ndarray:
@@ -117,11 +131,7 @@ def _regression_fits(model: Regression, evidence: Evidence) -> tuple[list[Fit], 
         axis: dict[str, Any] = {"x_label": str(model.coefficients[j]) if model.coefficients else f"X[:, {j}]", "x": grid[:, j]}
         return [_fit(axis, "y", _fitted(grid, evidence), X[shown, j], y[shown])], note
     axis = {"x_label": "measurement", "x": shown.astype(float), "discrete": True}
-    exact, exact_sd, mean, sd = _fitted(X[shown], evidence)
-    return [
-        _fit(axis, "y", [exact, exact_sd, mean, sd], axis["x"], y[shown]),
-        _fit(axis, "y minus the exact fit", [0 * exact, exact_sd, mean - exact, sd], axis["x"], y[shown] - exact),
-    ], note
+    return [_fit(axis, "y", _fitted(X[shown], evidence), axis["x"], y[shown])], note
 
 
 def _fitted(X: Array, evidence: Evidence) -> list[Array]:

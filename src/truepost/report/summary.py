@@ -21,6 +21,8 @@ def outcome(result: Result, anchor: str = "") -> Outcome:
 
 def _sentence(result: Result) -> str:
     if any(finding.source == "model" for finding in result.findings):
+        if result.verdict != "fail":
+            return "The model's log density could not be held against the model statement."
         return "The fault is in the model: its log density is not that of the model statement."
     evidence = result.evidence
     if evidence is None and result.verdict == "pass":
@@ -36,9 +38,7 @@ def _sentence(result: Result) -> str:
     }[result.verdict]
     if result.bound is not None and math.isfinite(result.bound):
         bound = _rounded_up(result.bound)
-        sentence += f" They bound the error at {bound:g} sd for a mean and {100 * bound:g}% for an sd."
-    if result.draws_needed:
-        sentence += f" About {result.draws_needed:,} draws a chain would settle it."
+        sentence += f" The error bound is {bound:g} sd for a mean, {100 * bound:g}% for an sd."
     return sentence
 
 

@@ -1,0 +1,49 @@
+"""The entries of a layout along one axis of a plot."""
+
+import numpy as np
+from matplotlib.axis import Axis
+
+from truepost.layout import Indices, Layout
+from truepost.report.canvas import label
+
+MAX_SERIES = 6
+
+
+def series_by_series(layout: Layout) -> Indices:
+    """Flat indices with each variable's first axis fastest, so that a state's steps stand together."""
+    blocks = layout.split(np.arange(layout.size, dtype=float)).values()
+    return np.concatenate([block.ravel("F") for block in blocks]).astype(np.intp)
+
+
+def label_entries(axis: Axis, layout: Layout, entries: Indices, most: int) -> None:
+    """Names each series if there are a few of like length, and otherwise `most` evenly spread entries."""
+    names, series = _series(layout)
+    shown, starts, counts = np.unique(series[entries], return_index=True, return_counts=True)
+    if len(entries) > most and 1 < len(shown) <= MAX_SERIES and counts.min() >= len(entries) / 8:
+        if axis.axis_name == "x":  # type: ignore[attr-defined]
+            longest = int(44 * counts.min() / len(entries))
+            texts = ["\n".join(label(word, longest) for word in names[i].split(" ", 1)) for i in shown]
+        else:
+            texts = [label(names[i], 18) for i in shown]
+        axis.set_ticks(starts + (counts - 1) / 2, texts)
+        axis.set_ticks(starts[1:] - 0.5, minor=True)
+        axis.set_tick_params(which="major", length=0)
+        axis.set_tick_params(which="minor", length=7)
+    else:
+        count = min(len(entries), most)
+        places = ((np.arange(count) + 0.5) * len(entries) / count).astype(int)
+        axis.set_ticks(places, [label(layout.label(entries[i]), 17) for i in places])
+
+
+def _series(layout: Layout) -> tuple[list[str], Indices]:
+    """The names of the series, and the one that each entry is in. A narrow matrix has one for each column."""
+    names: list[str] = []
+    series = []
+    for variable in layout.variables:
+        columns = [variable.name]
+        if len(variable.shape) == 2 and 1 < (width := variable.shape[1]) <= MAX_SERIES:
+            labels = variable.coords.get(variable.dims[1] or "") if variable.dims else None
+            columns = list(map(str, labels)) if labels else [f"{variable.name}[:,{j}]" for j in range(width)]
+        series.append(len(names) + np.arange(variable.size) % len(columns))
+        names += columns
+    return names, np.concatenate(series)

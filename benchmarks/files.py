@@ -40,14 +40,22 @@ def draws_case(folder: Path, steps: int) -> Case:
         "pandas": lambda: np.stack([pd.read_csv(path, comment="#").to_numpy() for path in paths]),
         "NumPy": lambda: np.stack([np.loadtxt(path, delimiter=",", skiprows=2) for path in paths]),
     }
-    return f"`read_draws`, CmdStan CSV, 4 x 1,000 x {4 * steps:,}", partial(truepost.read_draws, *paths), peers
+    return (
+        f"`read_draws`, CmdStan CSV, 4 x 1,000 x {4 * steps:,}",
+        partial(truepost.read_draws, *paths),
+        peers,
+    )
 
 
 def report_case(folder: Path, size: int) -> Case:
     y = np.random.default_rng(size).standard_normal(size).cumsum()
     exact = truepost.solve(truepost.Trajectory(y, 1, 1, 1, 1, 0, 1))
     result = truepost.check(exact.sample((4, 250), seed=1), exact)
-    return f"`write_report`, {size:,} dimensions", partial(truepost.write_report, result, folder / "report"), {}
+    return (
+        f"`write_report`, {size:,} dimensions",
+        partial(truepost.write_report, result, folder / "report"),
+        {},
+    )
 
 
 def cases(folder: Path) -> Iterator[Case]:

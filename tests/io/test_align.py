@@ -20,7 +20,9 @@ LABELLED = xr.DataArray(X, {dim: list(v) for dim, v in LABELS.items()}, ("chain"
         {"x": X, "extra": "text"},
         LABELLED,
         LABELLED.to_dataset(),
-        xr.DataTree.from_dict({"posterior": LABELLED.to_dataset(), "warmup_posterior": -LABELLED.to_dataset()}),
+        xr.DataTree.from_dict(
+            {"posterior": LABELLED.to_dataset(), "warmup_posterior": -LABELLED.to_dataset()}
+        ),
         LABELLED.rename(time="x_dim_0", state="x_dim_1").assign_coords(x_dim_0=[0, 1, 2], x_dim_1=[1, 2, 3]),
         LABELLED.assign_coords(time=np.float32(0.1) * np.arange(1, 4, dtype=np.float32), state=[0, 1, 2]),
     ],
@@ -60,7 +62,10 @@ def test_one_array_is_the_flat_vector_and_axes_of_one_may_be_left_out():
 def test_names_map_variables_and_single_entries():
     assert_array_equal(align({"x": X[..., 0, 0], "z": X}, LAYOUT, {"z": "x", "x": "s"})["x"], X)
     line = Layout((Variable("theta", (2,), ("c",), {"c": ("intercept", "t")}),))
-    draws, names = {"beta": X[..., 0, 1], "alpha": X[..., 0, 0]}, {"beta": "theta[t]", "alpha": "theta[intercept]"}
+    draws, names = (
+        {"beta": X[..., 0, 1], "alpha": X[..., 0, 0]},
+        {"beta": "theta[t]", "alpha": "theta[intercept]"},
+    )
     assert_array_equal(align(draws, line, names)["theta"], X[..., 0, :2])
 
 

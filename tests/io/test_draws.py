@@ -38,10 +38,14 @@ WRITERS = {
     "R": lambda path: R.set_axis(range(1, 11)).to_csv(path, quoting=2),
     "R's csv2": lambda path: R.to_csv(path, sep=";", decimal=",", index=False),
     "R's data.frame": lambda path: frame(lambda i, j: f"x.{i + 1}.{j + 1}.").to_csv(path, index=False),
-    "pandas, shuffled": lambda path: frame(lambda i, j: f"x[{i}, {j}]").sample(frac=1, random_state=1).to_csv(path),
+    "pandas, shuffled": lambda path: (
+        frame(lambda i, j: f"x[{i}, {j}]").sample(frac=1, random_state=1).to_csv(path)
+    ),
     "labels": lambda path: frame(lambda i, j: f"x[{1871 + i}, {COORDS['state'][j]}]").to_csv(path, sep="\t"),
     "unquoted": lambda path: path.write_text(R.to_csv(index=False).replace('"', "")),
-    "spreadsheet": lambda path: path.write_bytes(("\ufeffRun 7\n\n" + R.to_csv(lineterminator="\r\n\r\n")).encode()),
+    "spreadsheet": lambda path: path.write_bytes(
+        ("\ufeffRun 7\n\n" + R.to_csv(lineterminator="\r\n\r\n")).encode()
+    ),
 }
 
 

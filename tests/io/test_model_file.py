@@ -44,7 +44,9 @@ def test_numbers_may_stand_in_the_model_file(model):
 
 
 def test_a_row_holds_the_motion_to_the_next(model):
-    found = model(TRAJECTORY, time='"t"', transition='[[1, "dt"], [0, 1]]', inputs='["t", 0]', process_cov='"dt"')
+    found = model(
+        TRAJECTORY, time='"t"', transition='[[1, "dt"], [0, 1]]', inputs='["t", 0]', process_cov='"dt"'
+    )
     assert_array_equal(found.transition[:, 0, 1], [2, 3])
     assert_array_equal(found.inputs, [[0, 0], [2, 0]])
     assert_array_equal(found.process_cov, [2 * np.eye(2), 3 * np.eye(2)])

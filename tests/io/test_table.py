@@ -100,7 +100,10 @@ def test_an_empty_row_is_a_step_only_between_other_rows(read):
 
 
 def test_dates_stay_text(read):
-    assert read("day,flow rate\n2024-01-31,1\n2024-02-01,2\n", time="day").times == ["2024-01-31", "2024-02-01"]
+    assert read("day,flow rate\n2024-01-31,1\n2024-02-01,2\n", time="day").times == [
+        "2024-01-31",
+        "2024-02-01",
+    ]
 
 
 def test_a_table_past_the_limit_is_refused(read, monkeypatch):

@@ -107,7 +107,9 @@ def _data_rows(
     for row, cells in split_rows(header.path, body, header.delimiter, header.row):
         if not any(map(str.strip, cells)):
             if empty_rows_are_steps and last is None and len(cells) == width:
-                raise header.error(row, "an empty first row may be a missing step; write NA in it or delete it")
+                raise header.error(
+                    row, "an empty first row may be a missing step; write NA in it or delete it"
+                )
             empty.append(row)
             continue
         padded = cells + [""] * (width - len(cells))
@@ -157,7 +159,7 @@ def _read_regular(
             # Each block costs a little for every column.
             arrow.ReadOptions(
                 column_names=[str(p) for p in range(len(header.names))],
-                block_size=min(max(2**20, 2**11 * len(header.names)), 2**28),
+                block_size=min(max(2**20, 2**13 * len(header.names)), 2**28),
             ),
             arrow.ParseOptions(delimiter=header.delimiter, ignore_empty_lines=False),
             arrow.ConvertOptions(
@@ -169,7 +171,9 @@ def _read_regular(
         )
     except pa.ArrowInvalid:
         return None
-    if table.num_rows != np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1 or len(types) < len(numeric) + len(textual):
+    if table.num_rows != np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1 or len(types) < len(
+        numeric
+    ) + len(textual):
         return None
     numbers = np.empty((len(numeric), table.num_rows))
     for index, column in enumerate(table.columns[: len(numeric)]):

@@ -83,7 +83,9 @@ def _read_tree(path: Path, room: int, **options: Any) -> dict[str, xr.Dataset]:
     try:
         groups = {"posterior": opened.get("/posterior", opened["/"])}
         if not set(_SAMPLE_DIMS) & set(groups["posterior"].dims):
-            raise ValueError(f"{path} has no posterior with chain and draw dimensions; it holds {few(opened)}")
+            raise ValueError(
+                f"{path} has no posterior with chain and draw dimensions; it holds {few(opened)}"
+            )
         if "/sample_stats" in opened:
             groups["sample_stats"] = opened["/sample_stats"]
         _require_room(path, sum(group.nbytes for group in groups.values()), room)
@@ -119,7 +121,9 @@ def _groups(columns: xr.Dataset) -> dict[str, xr.Dataset]:
     names = [str(name) for name in columns.data_vars]
     stats = {name: name.removesuffix("__") for name in names if name.endswith("__") or name in _DIVERGING}
     sample_stats = {
-        "diverging" if name in _DIVERGING else short: columns[name] == 1 if name in _DIVERGING else columns[name]
+        "diverging" if name in _DIVERGING else short: columns[name] == 1
+        if name in _DIVERGING
+        else columns[name]
         for name, short in stats.items()
     }
     posterior = {"posterior": columns.drop_vars(stats)}
@@ -145,5 +149,9 @@ def _sizes_but_chain(array: xr.DataArray) -> dict[Any, int]:
 def _join(parts: Iterable[xr.Dataset]) -> xr.Dataset:
     joined, *rest = (part.drop_vars(_SAMPLE_DIMS, errors="ignore") for part in parts)
     if rest:
-        joined = xr.concat([joined, *rest], "chain", data_vars="minimal", coords="minimal", compat="equals", join="exact")
-    return joined.assign_coords({dim: np.arange(joined.sizes[dim]) for dim in _SAMPLE_DIMS if dim in joined.dims})
+        joined = xr.concat(
+            [joined, *rest], "chain", data_vars="minimal", coords="minimal", compat="equals", join="exact"
+        )
+    return joined.assign_coords(
+        {dim: np.arange(joined.sizes[dim]) for dim in _SAMPLE_DIMS if dim in joined.dims}
+    )

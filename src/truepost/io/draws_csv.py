@@ -39,7 +39,9 @@ def read_csv(path: Path) -> xr.Dataset:
     numeric, textual = ([p for p, flag in enumerate(is_numeric) if flag == kind] for kind in (True, False))
     cells = read_cells(header, text[start:end], numeric, textual, full_rows=True)
     values = dict(zip(numeric, cells.numbers, strict=True))
-    values |= {p: _from_text(header, cells.rows, p, text) for p, text in zip(textual, cells.texts, strict=True)}
+    values |= {
+        p: _from_text(header, cells.rows, p, text) for p, text in zip(textual, cells.texts, strict=True)
+    }
     columns = {name: values[p] for p, name in enumerate(header.names) if name.lower() not in _ROW_NAMES}
     if ".log_weight" in columns:
         raise ValueError(f"{path} holds weighted draws; resample them first")
@@ -141,7 +143,9 @@ def _rows_by_chain(path: Path, columns: dict[str, np.ndarray], lines: np.ndarray
     labels, chain, lengths = np.unique(chain, return_inverse=True, return_counts=True)
     if len(set(lengths)) > 1:
         raise ValueError(f"{path}: its {len(labels)} chains differ in length: {few(lengths.tolist())} draws")
-    rows = np.lexsort((np.arange(len(lines)) if draw.dtype == object else draw, chain)).reshape(len(labels), -1)
+    rows = np.lexsort((np.arange(len(lines)) if draw.dtype == object else draw, chain)).reshape(
+        len(labels), -1
+    )
     for c, d in np.argwhere(draw[rows[:, 1:]] == draw[rows[:, :-1]])[:1]:
         raise ValueError(
             f"{path}: rows {lines[rows[c, d]]} and {lines[rows[c, d + 1]]} hold the same draw of one chain; "
@@ -155,7 +159,10 @@ def _dataset(columns: dict[str, np.ndarray], rows: np.ndarray) -> xr.Dataset:
     for heading in columns:
         name, index = heading, []
         if entry := _ENTRY.fullmatch(heading):
-            name, index = entry[1] or entry[3], re.split(r",|\]\[", entry[2]) if entry[1] else entry[4].split(".")
+            name, index = (
+                entry[1] or entry[3],
+                re.split(r",|\]\[", entry[2]) if entry[1] else entry[4].split("."),
+            )
         entries[name][tuple(part.strip() for part in index)] = heading
 
     variables = {}

@@ -80,7 +80,9 @@ class Columns:
         shape = shape_of(key, value)
         rows = len(self.table.rows if needed is None else needed)
         if rows * np.prod(shape) > MAX_ENTRIES:
-            raise ValueError(f"{key} would have {rows:,} x {shape} entries, past the limit of {MAX_ENTRIES:,}")
+            raise ValueError(
+                f"{key} would have {rows:,} x {shape} entries, past the limit of {MAX_ENTRIES:,}"
+            )
         if needed is not None and needed.shape[1:] != shape[: needed.ndim - 1]:
             raise ValueError(f"{key} has shape {shape}, but y has {needed.shape[1]} columns")
         stacked = np.empty((rows, *shape))

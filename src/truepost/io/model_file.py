@@ -25,7 +25,15 @@ _TYPE_WORDS = {str: "text in quotes", list: "a list", bool: "true or false"}
 _COMMON = ("kind", "name", "description", "data", "encoding", "decimal")
 _REQUIRED = {
     "regression": ("y",),
-    "trajectory": ("y", "transition", "process_cov", "observation", "observation_cov", "initial_mean", "initial_cov"),
+    "trajectory": (
+        "y",
+        "transition",
+        "process_cov",
+        "observation",
+        "observation_cov",
+        "initial_mean",
+        "initial_cov",
+    ),
 }
 _OPTIONAL = {
     "regression": ("X", "intercept", "noise_sd", "noise_cov", "prior_mean", "prior_cov", "coefficients"),
@@ -137,7 +145,9 @@ def _regression(arguments: dict[str, Any], columns: Columns | None) -> dict[str,
             arguments["noise_sd"] = columns.stack("noise_sd", sd, seen)
         if "noise_cov" in arguments:
             seen = seen.reshape(len(y), -1)
-            arguments["noise_cov"] = columns.covariance("noise_cov", arguments["noise_cov"], seen.shape[1], seen)
+            arguments["noise_cov"] = columns.covariance(
+                "noise_cov", arguments["noise_cov"], seen.shape[1], seen
+            )
     if intercept:
         X = np.concatenate([np.ones((*X.shape[:-1], 1)), X], axis=-1)
     return arguments | {"X": X, "y": y}

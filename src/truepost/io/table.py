@@ -52,7 +52,9 @@ def read_table(
     # A single column has no delimiter, so a comma is part of a number, unless it follows R's row names.
     if len(header.names) == 1 and '",' not in body:
         header = replace(header, delimiter="|")
-    cells = read_cells(header, body, numeric, labels, decimal=decimal, empty_rows_are_steps=empty_rows_are_steps)
+    cells = read_cells(
+        header, body, numeric, labels, decimal=decimal, empty_rows_are_steps=empty_rows_are_steps
+    )
     for column, index in np.argwhere(np.isinf(cells.numbers))[:1]:
         raise ValueError(f"{header.place(cells.rows[index], numeric[column])}: the number is not finite")
     times = _times(header, cells, labels[0], decimal) if labels else None

@@ -42,6 +42,8 @@ def style() -> Iterator[None]:
         "axes.spines.right": False,
         "axes.formatter.limits": (-4, 6),
         "figure.constrained_layout.use": True,
+        "figure.constrained_layout.w_pad": 0.1,
+        "figure.constrained_layout.h_pad": 0.07,
         "legend.frameon": False,
         "legend.fontsize": 8.5,
         "lines.linewidth": 1.3,
@@ -71,7 +73,9 @@ def image(name: str, figure: Figure) -> Image:
 
 def _with_palette(rgb: np.ndarray) -> PIL.Image.Image:
     """In 64 colours, a third of the size. Each is the mean of its pixels, so that flat areas keep their hue."""
-    indexed = PIL.Image.fromarray(rgb).quantize(64, PIL.Image.Quantize.MAXCOVERAGE, dither=PIL.Image.Dither.NONE)
+    indexed = PIL.Image.fromarray(rgb).quantize(
+        64, PIL.Image.Quantize.MAXCOVERAGE, dither=PIL.Image.Dither.NONE
+    )
     index = np.asarray(indexed).ravel()
     sums = np.transpose([np.bincount(index, channel) for channel in rgb.reshape(-1, 3).T])
     indexed.putpalette((sums / np.bincount(index).clip(1)[:, None]).round().astype(np.uint8).tobytes())

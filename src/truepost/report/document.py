@@ -39,7 +39,10 @@ def write_report(
     if not listed or not all(isinstance(result, Result) for result in listed):
         raise ValueError("write_report takes a result of check, check_model or validate, or a list of them")
     require_replaceable(out_dir)
-    if command is None and len(commands := {r.command if isinstance(r, StoredResult) else None for r in listed}) == 1:
+    if (
+        command is None
+        and len(commands := {r.command if isinstance(r, StoredResult) else None for r in listed}) == 1
+    ):
         command = commands.pop()
     return write_page(report_page(listed, command), out_dir, results_to_dict(listed, command))
 
@@ -75,7 +78,9 @@ def _section(result: Result) -> Iterator[Block]:
 def _evidence_blocks(result: Result, evidence: Evidence) -> Iterator[Block]:
     from truepost.report import canvas, plots
 
-    def draw(name: str, plot: Callable[..., Any], size: tuple[float, float] = canvas.PANEL, **options: Any) -> Image:
+    def draw(
+        name: str, plot: Callable[..., Any], size: tuple[float, float] = canvas.PANEL, **options: Any
+    ) -> Image:
         return canvas.panel(f"{result.name[:30]}: {name}", partial(plot, result, **options), size)
 
     if (sketch := sketch_of(result)) is not None and sketch.fits:
@@ -92,13 +97,19 @@ def _evidence_blocks(result: Result, evidence: Evidence) -> Iterator[Block]:
     width, height = canvas.PANEL
     shape = (width, min(height, 1.1 + 0.25 * size))
     yield Figure(
-        [draw(f"errors of the {moment}s", plots.plot_errors, shape, moment=moment) for moment in ("mean", "sd")],
+        [
+            draw(f"errors of the {moment}s", plots.plot_errors, shape, moment=moment)
+            for moment in ("mean", "sd")
+        ],
         "Sampled minus exact. About one right value in twenty is more than two MCSEs off, and neighbours stray together.",
     )
 
     yield Heading("Covariances", 3)
     yield Figure(
-        [draw(f"{which} covariance", plots.plot_covariance, (3, 2.6), which=which) for which in ("exact", "sampled", "difference")],
+        [
+            draw(f"{which} covariance", plots.plot_covariance, (3, 2.6), which=which)
+            for which in ("exact", "sampled", "difference")
+        ],
         "Both covariances are divided by the exact sds, so the exact one is a correlation. "
         "Columns are in the order of the rows." + f" Shown: {held} of {size:,} entries." * (held < size),
     )
@@ -106,7 +117,10 @@ def _evidence_blocks(result: Result, evidence: Evidence) -> Iterator[Block]:
         yield Figure([draw("draws", plots.plot_pair)], "Some draws, with the mean and two sds on each side.")
     else:
         yield Figure(
-            [draw("worst pair", plots.plot_pair), draw("worst pair, whitened", plots.plot_pair, whitened=True)],
+            [
+                draw("worst pair", plots.plot_pair),
+                draw("worst pair, whitened", plots.plot_pair, whitened=True),
+            ],
             "The pair whose correlation is furthest off: some of its draws, and each covariance's ellipses at one "
             "and two sds. Whitened, the exact ones are circles.",
         )
@@ -126,7 +140,7 @@ def _about_table(size: int) -> str:
     chance = NormalDist().inv_cdf(1 - 0.025 / (2 * size))
     return (
         f"The {MAX_ENTRIES} entries of {size:,} with the largest errors. {about} "
-        f"Among so many, chance alone gives a z of up to about {chance:.1f}."
+        f"Among so many, chance alone can give a z near {chance:.1f}."
     )
 
 

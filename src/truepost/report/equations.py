@@ -19,13 +19,15 @@ def equations(model: Regression | Trajectory) -> str:
     A, u, Q, C, d, R = (
         symbol + "[k]" * (len(stack) > 1) for symbol, stack in zip("AuQCdR", model.stacks, strict=True)
     )
-    u, d = (f" + {symbol}" * bool(v.any()) for symbol, v in ((u, model.inputs), (d, model.observation_offset)))
+    u, d = (
+        f" + {symbol}" * bool(v.any()) for symbol, v in ((u, model.inputs), (d, model.observation_offset))
+    )
     return f"x[0]   ~ N(m₀, P₀)\nx[k+1] = {A} x[k]{u} + N(0, {Q})\ny[k]   = {C} x[k]{d} + N(0, {R})"
 
 
 def settings(model: Regression | Trajectory) -> tuple[tuple[str, str], ...]:
     gaps = int(np.isnan(model.y).sum())
-    measured = f"{model.y.size - gaps:,} measurements" + f" and {gaps:,} gaps" * (gaps > 0)
+    measured = _count(model.y.size - gaps, "measurement") + f" and {_count(gaps, 'gap')}" * (gaps > 0)
     if isinstance(model, Regression):
         rows = [("y", measured), ("θ, theta", _names(model.coefficients, model.X.shape[-1]))]
         if model.noise_cov is not None:
@@ -33,13 +35,18 @@ def settings(model: Regression | Trajectory) -> tuple[tuple[str, str], ...]:
         elif isinstance(model.noise_sd, Prior):
             rows.append(("σ, noise_sd", f"unknown; {_prior('σ', model.noise_sd)}"))
         elif (sd := model.noise_sd) is not None:
-            rows.append(("σ, noise_sd", f"from {sd.min():g} to {sd.max():g}" if sd.size > 1 else f"{sd.item():g}"))
+            rows.append(
+                ("σ, noise_sd", f"from {sd.min():g} to {sd.max():g}" if sd.size > 1 else f"{sd.item():g}")
+            )
         if model.prior_cov is not None:
-            rows += [("m₀, prior_mean", _vector(model.prior_mean)), ("P₀, prior_cov", _matrix(model.prior_cov))]
+            rows += [
+                ("m₀, prior_mean", _vector(model.prior_mean)),
+                ("P₀, prior_cov", _matrix(model.prior_cov)),
+            ]
         return tuple(rows)
     vectors = (("u, inputs", model.inputs), ("d, observation_offset", model.observation_offset))
     return (
-        ("y", f"{measured}, in {len(model.y):,} steps"),
+        ("y", f"{measured}, in {_count(len(model.y), 'step')}"),
         ("x", _names(model.states, len(model.initial_mean))),
         ("A, transition", _matrix(model.transition)),
         ("Q, process_cov", _noise("process_sd", model.process_cov)),
@@ -49,6 +56,10 @@ def settings(model: Regression | Trajectory) -> tuple[tuple[str, str], ...]:
         ("m₀, initial_mean", _vector(model.initial_mean)),
         ("P₀, initial_cov", _matrix(model.initial_cov)),
     )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _names(labels: tuple[object, ...] | None, size: int) -> str:
@@ -66,7 +77,7 @@ def _noise(name: str, noise: Array | ScaledCovariance) -> str:
     if not isinstance(noise, ScaledCovariance):
         return _matrix(noise)
     times = _matrix(noise.times)
-    return f"{name}²" + f" times {times}" * (times not in ("1", "I")) + f"; {_prior(name, noise.prior)}"
+    return f"{name}²" + f" times {times}" * (times not in ("1", "I")) + f", with {_prior(name, noise.prior)}"
 
 
 def _numbers(values: Array) -> str:

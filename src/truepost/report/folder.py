@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -36,20 +37,38 @@ def write_page(page: Page, out_dir: str | os.PathLike[str], data: Mapping[str, A
     contents = {image.path: image.png for image in page.images} | {n: t.encode() for n, t in texts.items()}
     earlier_figures = _figures_of(folder)
 
-    # All is on the disk before anything takes the place of an earlier file.
-    staged = {folder / name: folder / f".{secrets.token_hex(8)}.partial" for name in contents}
-    try:
-        for (target, partial), content in zip(staged.items(), contents.values(), strict=True):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(content)
-        for target, partial in staged.items():
-            partial.replace(target)
-    finally:
-        for partial in staged.values():
-            partial.unlink(missing_ok=True)
-    for figure in earlier_figures.difference(staged):
+    _replace_all({folder / name: content for name, content in contents.items()})
+    for figure in earlier_figures.difference(folder / name for name in contents):
         figure.unlink(missing_ok=True)
     return folder / _HTML
+
+
+def _replace_all(contents: dict[Path, bytes]) -> None:
+    """All the files or none: each is on the disk before any moves in, and a failure puts the earlier ones back."""
+    token = secrets.token_hex(4)
+    new, old = (
+        {path: path.with_name(f".{path.name}.{token}.{end}") for path in contents} for end in ("new", "old")
+    )
+    moved = []
+    try:
+        for path, content in contents.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            new[path].write_bytes(content)
+            if path.exists():
+                shutil.copy2(path, old[path])
+        for path in contents:
+            moved.append(path)
+            new[path].replace(path)
+    except BaseException:
+        for path in moved:
+            if old[path].exists():
+                old[path].replace(path)
+            else:
+                path.unlink(missing_ok=True)
+        raise
+    finally:
+        for spare in (*new.values(), *old.values()):
+            spare.unlink(missing_ok=True)
 
 
 def _beginning(path: Path) -> bytes:

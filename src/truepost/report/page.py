@@ -131,7 +131,11 @@ class Outcome:
     anchor: str = ""
 
     def html(self) -> str:
-        name = f'<a href="#{escape(self.anchor)}">{html_text(self.name)}</a>' if self.anchor else html_text(self.name)
+        name = (
+            f'<a href="#{escape(self.anchor)}">{html_text(self.name)}</a>'
+            if self.anchor
+            else html_text(self.name)
+        )
         points = "".join(f"<li>{html_text(point)}</li>" for point in self.points)
         return (
             f'<div class="outcome {escape(self.verdict)}"><p><strong>{name}: {html_text(self.verdict)}.</strong> '
@@ -139,8 +143,12 @@ class Outcome:
         )
 
     def markdown(self) -> str:
-        lead = f"**{markdown_text(self.name)}: {markdown_text(self.verdict)}.** {markdown_text(self.sentence)}"
-        return lead + "\n" * bool(self.points) + "".join(f"\n- {markdown_text(point)}" for point in self.points)
+        lead = (
+            f"**{markdown_text(self.name)}: {markdown_text(self.verdict)}.** {markdown_text(self.sentence)}"
+        )
+        return (
+            lead + "\n" * bool(self.points) + "".join(f"\n- {markdown_text(point)}" for point in self.points)
+        )
 
 
 @dataclass(frozen=True)
@@ -205,4 +213,7 @@ class Page:
         )
 
     def markdown(self) -> str:
-        return "\n\n".join([MARK, *(block.markdown() for block in (Heading(self.title, 1), *self.blocks))]) + "\n"
+        return (
+            "\n\n".join([MARK, *(block.markdown() for block in (Heading(self.title, 1), *self.blocks))])
+            + "\n"
+        )

@@ -14,6 +14,7 @@ from truepost.report.stored import sketch_of
 from truepost.results import Evidence, Result
 
 MAX_LABELLED = 12
+MAX_WRITTEN = 4
 
 # The sampled line is dashed and thinner, so that both show where they coincide.
 _EXACT_LINE: dict[str, Any] = {"color": EXACT, "lw": 2}
@@ -40,13 +41,16 @@ def plot_errors(result: Result, ax: Axes | None = None, *, moment: Literal["mean
     else:
         order = series_by_series(moments.layout)
         entries = np.arange(len(order))
-        band = {"color": EXACT, "alpha": 0.2, "lw": 0, "label": "exact ± 2 MCSE"}
+        band: dict[str, Any] = {"color": EXACT, "alpha": 0.2, "lw": 0, "label": "exact ± 2 MCSE"}
         groups = np.array_split(entries, min(len(entries), 400))
         centres, margins = np.array([(g.mean(), margin[order[g]].mean()) for g in groups]).T
         ax.fill_between(centres, -margins, margins, **band)
         ax.axhline(0, color=EXACT, lw=0.8, zorder=3)
-        size = np.clip(70 / np.sqrt(len(order)), 0.7, 5)
-        ax.plot(entries, error[order], ".", ms=size, mew=0, color=SAMPLED, label="sampled")
+        dots: dict[str, Any] = {"marker": ".", "ls": "", "mew": 0, "color": SAMPLED}
+        ax.plot(entries, error[order], ms=np.clip(70 / np.sqrt(len(order)), 1, 5), **dots)
+        # One fault among thousands of entries must not be a speck.
+        largest = np.argsort(-np.abs(error[order]))[:50]
+        ax.plot(largest, error[order[largest]], ms=5, label="sampled", **dots)
         ax.set(ylabel=words)
         label_entries(ax.xaxis, moments.layout, order, 3)
     return _legend(ax)
@@ -116,7 +120,14 @@ def plot_covariance(
         values, limit = getattr(covariances, which) * scale * scale[:, None], 1
     order = np.argsort(np.argsort(series_by_series(layout))[covariances.indices])
     colours = "PuOr_r" if which == "difference" else "RdBu_r"
-    shown = ax.imshow(values[np.ix_(order, order)], colours, vmin=-limit, vmax=limit, interpolation="nearest")
+    values = _drawable(values[np.ix_(order, order)])
+    shown = ax.imshow(values, colours, vmin=-limit, vmax=limit, interpolation="nearest")
+    if len(values) <= MAX_WRITTEN:
+        for row, column in np.argwhere(np.isfinite(values)):
+            value = values[row, column]
+            text = f"{value:z.2f}" if abs(value) < 10 else f"{value:.2g}"
+            colour = "white" if abs(value) > 0.6 * limit else "black"
+            ax.text(column, row, text, color=colour, size="small", ha="center", va="center")
     bar = ax.inset_axes((0, -0.1, 1, 0.05))
     ax.figure.colorbar(shown, bar, orientation="horizontal", ticks=[-limit, 0, limit])
     label_entries(ax.yaxis, layout, covariances.indices[order], 8)
@@ -134,7 +145,8 @@ def plot_convergence(
     _require("moment", moment, ("mean", "covariance"))
     ax, curve = _axes(ax), evidence.mean_convergence if moment == "mean" else evidence.cov_convergence
     error, expected, low, high = (
-        np.where(values > 0, _drawable(values), np.nan) for values in (curve.error, curve.expected, curve.low, curve.high)
+        np.where(values > np.finfo(float).eps, _drawable(values), np.nan)
+        for values in (curve.error, curve.expected, curve.low, curve.high)
     )
     ax.fill_between(curve.draws, low, high, color=EXACT, alpha=0.2, lw=0)
     ax.plot(curve.draws, expected, color=EXACT, label="right sampler, 1/√N")

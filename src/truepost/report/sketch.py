@@ -55,6 +55,8 @@ def sketch(model: Regression | Trajectory, evidence: Evidence | None) -> Sketch:
             fits, note = _regression_fits(model, evidence) if is_regression else _state_fits(model, evidence)
     if len(fits) % 2:
         fits.append(_minus_exact(max(fits, key=lambda fit: fit.data_y.size)))
+    if any(np.isnan(fit.exact_sd).all() for fit in fits):
+        note = f"{note} Where there are no bands, they need more covariances than the result holds.".strip()
     return Sketch(type(model).__name__.lower(), equations(model), settings(model), tuple(fits), note)
 
 
@@ -97,8 +99,15 @@ def _state_fits(model: Trajectory, evidence: Evidence) -> tuple[list[Fit], str]:
     time = [model.time[k] for k in steps] if model.time else steps.tolist()
     numeric = not any(isinstance(label, str) for label in time)
     x = np.array(time if numeric else steps, dtype=float)
-    axis: dict[str, Any] = {"x_label": "time" if model.time else "step", "x": x, "ticks": () if numeric else tuple(map(str, time))}
-    C, d = (stack[steps] if len(stack) > 1 else stack.repeat(len(steps), 0) for stack in (model.stacks.C, model.stacks.d))
+    axis: dict[str, Any] = {
+        "x_label": "time" if model.time else "step",
+        "x": x,
+        "ticks": () if numeric else tuple(map(str, time)),
+    }
+    C, d = (
+        stack[steps] if len(stack) > 1 else stack.repeat(len(steps), 0)
+        for stack in (model.stacks.C, model.stacks.d)
+    )
     y, sees = model.y[steps], (C != 0).any(axis=0)
 
     fits = []
@@ -106,13 +115,17 @@ def _state_fits(model: Trajectory, evidence: Evidence) -> tuple[list[Fit], str]:
         # A series that measures one state alone can be drawn on that state's scale.
         alone = sees[:, j] & (sees.sum(axis=1) == 1)
         name = str(model.states[j]) if model.states else f"x[:, {j}]"
-        fits.append(_fit(axis, name, [column[steps, j] for column in columns], x, ((y - d) / C[..., j])[:, alone]))
+        fits.append(
+            _fit(axis, name, [column[steps, j] for column in columns], x, ((y - d) / C[..., j])[:, alone])
+        )
     if not any(fit.data_y.size for fit in fits):
         exact, sampled = ((C[:, 0] * columns[i][steps]).sum(axis=1) + d[:, 0] for i in (0, 2))
         unknown = np.full(len(steps), np.nan)
         name = str(model.series[0]) if model.series else "y[:, 0]"
         fits.append(_fit(axis, name, [exact, unknown, sampled, unknown], x, y[:, :1]))
-    cut = [f"{len(steps)} of {T:,} steps"] * (len(steps) < T) + [f"{len(states)} of {n} states"] * (len(states) < n)
+    cut = [f"{len(steps)} of {T:,} steps"] * (len(steps) < T) + [f"{len(states)} of {n} states"] * (
+        len(states) < n
+    )
     return fits, f"Shown: {' and '.join(cut)}, around the largest error." if cut else ""
 
 
@@ -121,14 +134,19 @@ def _regression_fits(model: Regression, evidence: Evidence) -> tuple[list[Fit], 
     rows = np.flatnonzero(~np.isnan(y))
     if not rows.size:
         return [], ""
-    varying = np.flatnonzero((X != X[rows[0]]).any(axis=0, where=~np.isnan(y)[:, None]))
+    varying = np.flatnonzero((X[rows[0]] != X).any(axis=0, where=~np.isnan(y)[:, None]))
     shown = rows[_spread(len(rows), MAX_POINTS if len(varying) == 1 else MAX_ROWS)]
-    note = f"Shown: {len(shown)} of {len(rows):,} measurements, evenly spread." if len(shown) < len(rows) else ""
+    note = (
+        f"Shown: {len(shown)} of {len(rows):,} measurements, evenly spread." if len(shown) < len(rows) else ""
+    )
     if len(varying) == 1:
         j = varying[0]
         grid = np.tile(X[rows[0]], (50, 1))
         grid[:, j] = np.linspace(X[rows, j].min(), X[rows, j].max(), len(grid))
-        axis: dict[str, Any] = {"x_label": str(model.coefficients[j]) if model.coefficients else f"X[:, {j}]", "x": grid[:, j]}
+        axis: dict[str, Any] = {
+            "x_label": str(model.coefficients[j]) if model.coefficients else f"X[:, {j}]",
+            "x": grid[:, j],
+        }
         return [_fit(axis, "y", _fitted(grid, evidence), X[shown, j], y[shown])], note
     axis = {"x_label": "measurement", "x": shown.astype(float), "discrete": True}
     return [_fit(axis, "y", _fitted(X[shown], evidence), axis["x"], y[shown])], note
@@ -142,7 +160,9 @@ def _fitted(X: Array, evidence: Evidence) -> list[Array]:
     held = [positions[index] for index in theta if index in positions]
     columns = []
     for mean, cov in ((moments.exact_mean, covariances.exact), (moments.mean, covariances.sampled)):
-        variance = ((X @ cov[np.ix_(held, held)]) * X).sum(axis=1) if len(held) == len(theta) else np.nan * X[:, 0]
+        variance = (
+            ((X @ cov[np.ix_(held, held)]) * X).sum(axis=1) if len(held) == len(theta) else np.nan * X[:, 0]
+        )
         columns += [X @ mean[theta], np.sqrt(variance.clip(0))]
     return columns
 

@@ -7,7 +7,6 @@ import platform
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
-from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -41,16 +40,15 @@ def sketch_of(result: Result) -> Sketch | None:
 
 
 def versions_of(result: Result) -> dict[str, str]:
-    return result.versions or {} if isinstance(result, StoredResult) else dict(_installed())
+    return result.versions or {} if isinstance(result, StoredResult) else installed_versions()
 
 
-@cache
-def _installed() -> tuple[tuple[str, str], ...]:
-    versions = [("python", platform.python_version())]
+def installed_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
-            versions.append((package, metadata.version(package)))
-    return tuple(versions)
+            versions[package] = metadata.version(package)
+    return versions
 
 
 def result_to_dict(result: Result) -> dict[str, Any]:
@@ -63,7 +61,11 @@ def result_to_dict(result: Result) -> dict[str, Any]:
 
 def results_to_dict(results: Sequence[Result], command: str | None) -> dict[str, Any]:
     """What results.json holds."""
-    return {"format_version": FORMAT_VERSION, "command": command, "results": list(map(result_to_dict, results))}
+    return {
+        "format_version": FORMAT_VERSION,
+        "command": command,
+        "results": list(map(result_to_dict, results)),
+    }
 
 
 def plain(value: Any) -> Any:
@@ -92,7 +94,9 @@ def read_results(path: str | os.PathLike[str]) -> tuple[Result, ...]:
     text = read_text(file, MAX_RESULTS_BYTES)
     converter = cattrs.Converter(detailed_validation=False)
     converter.register_structure_hook_func(lambda kind: kind == Array, lambda v, _: np.array(v, dtype=float))
-    converter.register_structure_hook_func(lambda kind: kind == Indices, lambda v, _: np.array(v, dtype=np.intp))
+    converter.register_structure_hook_func(
+        lambda kind: kind == Indices, lambda v, _: np.array(v, dtype=np.intp)
+    )
     try:
         stored = json.loads(text)
         if (version := stored["format_version"]) <= FORMAT_VERSION:

@@ -81,7 +81,9 @@ def _to_digit(value: float, last: int) -> str:
     """Down to the digit worth 10**last."""
     if -7 <= last <= 5 and abs(value) < 1e12:
         return f"{value:z,.{max(-last, 0)}f}"
-    first = math.floor(math.log10(abs(value))) if value else last
+    if value == 0:
+        return "0"
+    first = math.floor(math.log10(abs(value)))
     return f"{value:.{min(max(first - last, 0), 15)}e}"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import log_ndtr, logsumexp, ndtr, ndtri, ndtri_exp
 
 from truepost.errors import NotExactError
@@ -115,6 +116,9 @@ class Coordinatewise(Posterior):
             total = np.logaddexp(total, logs + log_volume)
         return np.where(np.isnan(flat).any(-1), np.nan, total)
 
+    def _dense_cov(self) -> Array:
+        return self._joint.cov()[np.ix_(self._indices, self._indices)]
+
     @property
     def _mean(self) -> Array:
         return self.flat_mean[self._varying]
@@ -132,7 +136,7 @@ class Coordinatewise(Posterior):
         return means.T.copy(), sds.T.clip(1e-100).copy()
 
     @cached_property
-    def _table(self) -> tuple[Array, Array]:
+    def _table(self) -> tuple[Array, NDArray[np.bool]]:
         """The scores on GRID, (entries, G), and whether each run of four can be interpolated."""
         entries, x = np.broadcast_arrays(np.arange(len(self._varying))[:, None], np.sinh(GRID))
         weights = np.stack([self._joint.rule.weights, self._joint.rule.coarse_weights], axis=1)
@@ -155,7 +159,7 @@ class Coordinatewise(Posterior):
         place = np.nan_to_num((np.arcsinh(x) - GRID[0]) / (GRID[1] - GRID[0]), posinf=0, neginf=0)
         start = (place - 1).clip(0, len(GRID) - 4).astype(np.intp)
         weights = lagrange_weights(np.arange(4.0), place - start)
-        scores = sum(weights[..., i] * table[entries, start + i] for i in range(4))
+        scores = np.sum([weights[..., i] * table[entries, start + i] for i in range(4)], axis=0)
         direct = ~(smooth[entries, start] & (np.abs(x) <= np.sinh(GRID[-1])))
         scores[direct] = self._summed(x[direct], entries[direct], self._joint.rule.weights[:, None])[:, 0]
         return scores

@@ -17,6 +17,9 @@ from truepost.posterior.support import Support, to_points, to_values
 UNSOLVABLE = (ValueError, ArithmeticError)
 # Solved posteriors are kept until they hold about this many entries between them.
 KEPT_ENTRIES = 2_000_000
+# By the number of scalars, the order and the tolerance of interpolation: for whitening, and for densities.
+WHITENING = {1: (6, 1e-6), 2: (4, 5e-5)}
+DENSITIES = {1: (6, 1e-6), 2: (6, 1e-5)}
 
 
 class PerDraw(Protocol):
@@ -39,7 +42,7 @@ class GaussianFamily:
     dense_size = 300
 
     def __init__(
-        self, at: Callable[[Array], Any], log_integral: Callable[[Array], float] | None = None
+        self, at: Callable[[Array], Any], log_integral: Callable[[Array], float | None] | None = None
     ) -> None:
         self.at = at
         self._log_integral = log_integral
@@ -146,10 +149,11 @@ class Interpolated:
         self._size, self._rank = example.layout.size, example.rank
         self._white = np.random.default_rng(0).standard_normal(self._rank)
         whiten, unwhiten, logpdf = (partial(self._call, m) for m in ("whiten", "unwhiten", "flat_logpdf"))
-        self._whiten = Interpolant(whiten, self._flat_probe, self._whiten_miss, self._rank)
-        self._unwhiten = Interpolant(unwhiten, self._white_probe, self._unwhiten_miss, self._size)
-        self._logpdf = Interpolant(logpdf, self._flat_probe, self._logpdf_miss, 1)
-        self._log_integrals = Interpolant(self._log_integral, np.copy, self._log_integral_miss, 1)
+        quick, fine = WHITENING[len(supports)], DENSITIES[len(supports)]
+        self._whiten = Interpolant(whiten, self._flat_probe, self._whiten_miss, self._rank, *quick)
+        self._unwhiten = Interpolant(unwhiten, self._white_probe, self._unwhiten_miss, self._size, *quick)
+        self._logpdf = Interpolant(logpdf, self._flat_probe, self._logpdf_miss, 1, *fine)
+        self._log_integrals = Interpolant(self._log_integral, np.copy, self._log_integral_miss, 1, *fine)
 
     def log_integrals(self, values: Array) -> Array:
         return self._log_integrals(to_points(self._supports, values), values)[:, 0]

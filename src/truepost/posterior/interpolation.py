@@ -5,14 +5,12 @@ from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 
 from truepost.layout import Array, Indices
 
 SPACING = 1 / 8
 MAX_HALVINGS = 16
-# By the number of scalars: the nodes a side of a Lagrange stencil, and the error allowed in a cell.
-ORDER = {1: 6, 2: 4}
-TOLERANCE = {1: 1e-6, 2: 5e-5}
 
 
 @dataclass(eq=False)
@@ -30,6 +28,8 @@ class Interpolant:
     probe: Callable[[Array], Array]
     miss: Callable[[Array, Array], float]
     width: int
+    order: int  # the Lagrange stencil's nodes along each axis
+    tolerance: float
     _trusted: dict[tuple[float, ...], bool] = field(default_factory=dict)
 
     def __call__(self, points: Array, rows: Array) -> Array:
@@ -38,7 +38,9 @@ class Interpolant:
         pending = np.arange(len(rows))
         for spacing in SPACING / 2.0 ** np.arange(MAX_HALVINGS):
             cells, owner = _distinct(np.floor(points[pending] / spacing))
-            nodes, _ = _distinct((cells[:, None] + _stencil(points.shape[1])).reshape(-1, points.shape[1]))
+            nodes, _ = _distinct(
+                (cells[:, None] + self._stencil(points.shape[1])).reshape(-1, points.shape[1])
+            )
             if len(nodes) >= len(_distinct(points[pending])[0]):
                 break
             trusted = self._try((cells + 0.5) * spacing, spacing)[owner]
@@ -49,18 +51,25 @@ class Interpolant:
             out[pending[members]] = self.evaluate(point, rows[pending[members]])
         return out
 
-    def _try(self, centres: Array, spacing: float) -> Array:
+    @property
+    def _offsets(self) -> Array:
+        return np.arange(self.order, dtype=float) - (self.order / 2 - 1)
+
+    def _stencil(self, k: int) -> Array:
+        return np.array(list(product(self._offsets, repeat=k)))
+
+    def _try(self, centres: Array, spacing: float) -> NDArray[np.bool]:
         new = np.array([centre for centre in centres if tuple(centre) not in self._trusted])
         if len(new):
             values = self._interpolate(new, np.array([self.probe(centre) for centre in new]), spacing)
             for centre, value in zip(new, values, strict=True):
-                self._trusted[tuple(centre)] = self.miss(centre, value) <= TOLERANCE[len(centre)]
+                self._trusted[tuple(centre)] = self.miss(centre, value) <= self.tolerance
         return np.array([self._trusted[tuple(centre)] for centre in centres])
 
     def _interpolate(self, points: Array, rows: Array, spacing: float) -> Array:
         k = points.shape[1]
-        stencil, corners = _stencil(k), np.floor(points / spacing)
-        along = lagrange_weights(_offsets(k), points / spacing - corners)
+        stencil, corners = self._stencil(k), np.floor(points / spacing)
+        along = lagrange_weights(self._offsets, points / spacing - corners)
         weights = along[:, 0] if k == 1 else along[:, 0, :, None] * along[:, 1, None, :]
         weights = weights.reshape(len(points), len(stencil))
         cells, owner = _distinct(corners)
@@ -85,14 +94,6 @@ def lagrange_weights(nodes: Array, x: Array) -> Array:
     return np.moveaxis(weights, 0, -1)
 
 
-def _offsets(k: int) -> Array:
-    return np.arange(ORDER[k]) - (ORDER[k] / 2 - 1)
-
-
-def _stencil(k: int) -> Array:
-    return np.array(list(product(_offsets(k), repeat=k)))
-
-
 def _distinct(points: Array) -> tuple[Array, Indices]:
     """The distinct rows of (N, k), and the place of each row among them."""
     # Pairs sort far faster as complex numbers than by np.unique(axis=0).
@@ -104,6 +105,6 @@ def _distinct(points: Array) -> tuple[Array, Indices]:
 def _groups(owner: Indices) -> Iterator[Indices]:
     """The positions of the 0s, of the 1s, and so on."""
     order, start = np.argsort(owner, kind="stable"), 0
-    for count in np.bincount(owner):
+    for count in np.bincount(owner).tolist():
         yield order[start : start + count]
         start += count

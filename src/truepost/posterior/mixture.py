@@ -100,7 +100,7 @@ class Mixture(Posterior):
         first, second = self._place[first], self._place[second]
         family, k = self.density.family, len(self.scalars)
         if len(self.gaussian_indices) <= family.dense_size:
-            return self._dense_cov[first, second]
+            return self._whole_cov[first, second]
         gaussian, within = (first >= k) & (second >= k), ((first - k).clip(0), (second - k).clip(0))
         cov = np.zeros(gaussian.shape)
         for value, weight in zip(self.node_values, self.rule.weights, strict=True):
@@ -119,6 +119,9 @@ class Mixture(Posterior):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self.layout.names)}; error about {self.error:.0e} sd)"
+
+    def _dense_cov(self) -> Array:
+        return self._whole_cov[np.ix_(self._place, self._place)]
 
     def _with_scalars(self, names: tuple[str, ...]) -> "Mixture":
         layout, indices = self.layout.select(names + self.scalars)
@@ -146,7 +149,7 @@ class Mixture(Posterior):
         return self.density.family.per_draw(self.density.supports, self._mode)
 
     @cached_property
-    def _dense_cov(self) -> Array:
+    def _whole_cov(self) -> Array:
         """The covariance of the conditional means, plus the mean of the conditional covariances."""
         means, k = self.node_values, len(self.scalars)
         cov = np.zeros((self.layout.size,) * 2)

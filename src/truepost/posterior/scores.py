@@ -51,7 +51,7 @@ class Table:
         target, odds_at = np.arcsinh((log_ndtr(score) - log_ndtr(-score)) / SOFT), self._reader(given)
         low, high = np.zeros(len(score), np.intp), np.full(len(score), len(self.t) - 1)
         for _ in range(len(self.t).bit_length()):
-            middle = np.maximum((low + high) // 2, low)
+            middle = (low + high) // 2
             below = odds_at(middle[:, None])[:, 0] <= target
             low, high = np.where(below, middle, low), np.where(below, high, np.maximum(middle, low + 1))
         t, end = self.t[low], self.t[high]
@@ -122,11 +122,13 @@ def _fit(log_density: Callable[[Array], Array], rule: Rule) -> tuple[list[Array]
     offsets = np.vstack([rule.points - rule.centre, np.full(k, -EXTENT[k]), np.full(k, EXTENT[k])])
     lows, highs = np.arcsinh(offsets.min(0) / rule.reach), np.arcsinh(offsets.max(0) / rule.reach)
     axes = [np.linspace(a, b, 8 + int((b - a) / (0.15 * k))) for a, b in zip(lows, highs, strict=True)]
+    nodes = np.arcsinh((rule.points - rule.centre) / rule.reach)
+    axes = [_graded(knots, np.unique(t)) for knots, t in zip(axes, nodes.T, strict=True)]
     axes, logs = _solved_box(axes, evaluate(axes))
     for _ in range(10):
         added = 0
         for axis in range(k):
-            new = _missed(axes[axis], logs, axis)
+            new = _missed(axes[axis], logs, axis, min(0.02, rule.step[axis]))
             if len(new) and len(axes[axis]) + len(new) <= MAX_KNOTS[k]:
                 more = evaluate([new if i == axis else knots for i, knots in enumerate(axes)])
                 order = np.argsort(np.r_[axes[axis], new])
@@ -138,32 +140,39 @@ def _fit(log_density: Callable[[Array], Array], rule: Rule) -> tuple[list[Array]
     return axes, logs
 
 
+def _graded(knots: Array, nodes: Array) -> Array:
+    """Halves the gaps that hold many of the quadrature's nodes, or are far wider than one nearby."""
+    while True:
+        gaps = np.diff(knots)
+        beside = np.lib.stride_tricks.sliding_window_view(np.pad(gaps, 3, "edge"), 7).min(1)
+        wide = (np.diff(np.searchsorted(nodes, knots)) > 8) | (gaps > 2.5 * beside)
+        if not wide.any():
+            return knots
+        knots = np.union1d(knots, knots[:-1][wide] + gaps[wide] / 2)
+
+
 def _solved_box(axes: list[Array], logs: Array) -> tuple[list[Array], Array]:
     """Cuts off the lightest edges that have unsolved knots, until none is left."""
     while (unsolved := np.isnan(logs)).any():
         edges = [(axis, end) for axis in range(logs.ndim) for end in (0, -1)]
         masses = [np.logaddexp.reduce(np.nan_to_num(logs.take(e, a), nan=-1e300), None) for a, e in edges]
         faulty = [unsolved.take(end, axis).any() for axis, end in edges]
-        axis, end = edges[np.lexsort([masses, np.logical_not(faulty)])[0]]
+        axis, end = edges[np.lexsort(np.array([masses, np.logical_not(faulty)]))[0]]
         if len(axes[axis]) <= 8:
             raise NotExactError("the scalars' CDFs cannot be tabulated: the model fails at too many values")
         axes[axis], logs = np.delete(axes[axis], end), np.delete(logs, end, axis)
     return axes, logs
 
 
-def _missed(knots: Array, logs: Array, axis: int) -> Array:
+def _missed(knots: Array, logs: Array, axis: int, finest: float) -> Array:
     middles = (knots[1:] + knots[:-1]) / 2
     better, worse = (_spline(knots, logs, axis, middles, degree) for degree in (7, 5))
     depth = (logs.max() - np.maximum(better, worse)).clip(0)
     near, far = TOLERANCE[logs.ndim], FAR_TOLERANCE[logs.ndim]
     allowed = np.minimum(near * np.exp(depth.clip(max=100) / 2), far * (1 + depth))
-    # A gap narrower than this is at the solver's own rounding, unless the density there is high.
-    missed = (np.abs(better - worse) > allowed) & ((depth < 12) | _along(np.diff(knots) > 0.02, logs, axis))
-    return middles[np.moveaxis(missed, axis, 0).reshape(len(middles), -1).any(1)]
-
-
-def _along(vector: Array, grid: Array, axis: int) -> Array:
-    return vector.reshape([-1 if i == axis else 1 for i in range(grid.ndim)])
+    # Where the density is low, a miss in the finest gaps is the solver's own rounding.
+    missed, others = np.abs(better - worse) > allowed, tuple(set(range(logs.ndim)) - {axis})
+    return middles[np.where(np.diff(knots) > finest, missed.any(others), (missed & (depth < 12)).any(others))]
 
 
 def _spline(knots: Array, logs: Array, axis: int, at: Array, degree: int) -> Array:
@@ -171,7 +180,8 @@ def _spline(knots: Array, logs: Array, axis: int, at: Array, degree: int) -> Arr
     from scipy.interpolate import make_interp_spline
 
     ceiling = logs.max() + SOFT
-    return ceiling - np.exp(make_interp_spline(knots, np.log(ceiling - logs), degree, axis=axis)(at))
+    spline = make_interp_spline(knots, np.log(ceiling - logs), degree, axis=axis)
+    return ceiling - np.exp(spline(at).clip(max=600))
 
 
 def _fine_grid(axes: list[Array], logs: Array) -> tuple[list[Array], Array]:
@@ -189,8 +199,8 @@ def _cumulate(t: Array, logs: Array) -> tuple[Array, Array]:
     logs = logs - top
     left, middle, right = logs[:, :-2:2], logs[:, 1::2], logs[:, 2::2]
     # Each piece is an exponential, integrated exactly, times a correction for the bend at its middle.
-    fall = np.abs(right - left).clip(1e-3)
-    exact = np.log(-np.expm1(-(gap := np.abs(right - left).clip(1e-300))) / gap)
+    gap = np.abs(right - left).clip(1e-300)
+    exact, fall = np.log(-np.expm1(-gap) / gap), gap.clip(1e-3)
     bend = (middle - (left + right) / 2) * 4 / fall * (1 / np.tanh(fall / 2) - 2 / fall)
     pieces = np.log(np.diff(t[::2])) + np.maximum(left, right) + exact + bend.clip(-1, 1)
     tails = []

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from truepost.exact.unknown.modes import find_modes, refuse_heavy_tails
+from truepost.exact.unknown.modes import find_modes, refuse_heavy_tails, refuse_perfect_fit
 from truepost.exact.unknown.quadrature import build_rule
 from truepost.layout import Array, Layout
 from truepost.posterior.base import Posterior
@@ -26,6 +26,8 @@ def solve_conditional[Statement](
     return integrate(statement, GaussianFamily(partial(_at, solve, statement), cheaper))
 
 
+# The search goes to extremes on purpose. What overflows there is NaN, and never passes a test.
+@np.errstate(all="ignore")
 def integrate(
     statement: Conditional[Any], family: GaussianFamily, posterior: type[Mixture] = Mixture
 ) -> Mixture:
@@ -34,6 +36,7 @@ def integrate(
     density = ScalarDensity(supports, statement.log_prior, family)
     typical = to_points(supports, np.array([scalar.typical for scalar in statement.scalars]))
     modes = find_modes(density, typical)
+    refuse_perfect_fit(density, modes[0], typical)
     refuse_heavy_tails(density, modes, typical, _scalars_first(statement).label)
     return posterior(statement.layout, density, build_rule(density, modes), proper=statement.proper)
 

@@ -1,56 +1,35 @@
 """The conjugate regression: σ² ~ InverseGamma(a, b) and θ | σ ~ N(m, σ² P), in closed form.
 
-In coordinates where P = I, the posterior is one triangle, the R of [I 0; X y]. Its leading block is the
-square root of θ's precision at σ = 1, and its corner is the root of the sum of squares that is added to 2b.
+The posterior mean of θ does not depend on σ, and its covariance is σ² times that at σ = 1. The shape gains
+half the number of readings, and the scale half the misfit: the squares of the residuals and of the mean's
+move from the prior's. Row by row, that misfit is the sum of the squared standardised innovations.
 """
 
 import math
-
-import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.linalg.lapack import dtpqrt
+from dataclasses import replace
 
 from truepost.errors import NotExactError
-from truepost.exact.unknown.rows import compress, in_basis, observed_rows, prior_basis, triangle
-from truepost.layout import Array
-from truepost.posterior.basis import Basis
-from truepost.posterior.conjugate import NormalInverseGamma
+from truepost.exact.regression.fit import Fit
+from truepost.exact.unknown.normal_inverse_gamma import NormalInverseGamma
+from truepost.exact.unknown.unit_fit import unit_fit
+from truepost.posterior.roots import log_determinant
 from truepost.statements.regression import Regression
 
 
 def solve_conjugate(model: Regression, *, recursive: bool) -> NormalInverseGamma:
-    rows, flat = observed_rows(model), model.prior_cov is None
-    compressed = compress(rows)
-    prior = prior_basis(model, compressed)
-    r = prior.columns.shape[1]
-    start = np.diag(np.append(np.full(r, float(not flat)), 0))
-    if recursive:
-        R = _row_by_row(start, in_basis(rows, prior))
-    else:
-        R = triangle(np.vstack([in_basis(compressed, prior), start]))
-    R = R * np.where(np.diag(R) < 0, -1, 1)[:, None]
-    root, log_root = R[:r, :r], np.log(np.diag(R)[:r]).sum()
-    basis = Basis(
-        origin=prior.point(solve_triangular(root, R[:r, r])),
-        columns=solve_triangular(root, prior.columns.T, trans="T").T,
-        dual=prior.dual @ root.T,
-        log_volume=prior.log_volume - log_root,
-    )
-
+    fitted = unit_fit(model, Fit.with_each if recursive else Fit.with_all)
+    R, unit, flat = fitted.fit.R, fitted.unit, model.prior_cov is None
     a, b = (model.unknowns["noise_sd"].parameters[key] for key in ("shape", "scale"))
-    shape, scale = a + (len(rows) - flat * r) / 2, b + float(R[r, r]) ** 2 / 2
+    rank = len(R) - 1
+    shape, scale = a + (fitted.count - flat * rank) / 2, b + float(unit * R[-1, -1]) ** 2 / 2
     if shape <= 1:
         raise NotExactError(
             f"the posterior variance of noise_sd does not exist: its inverse-gamma shape is {shape:g}, "
             "and must pass 1. It needs more data, or a prior with a larger shape"
         )
     gammas = math.lgamma(shape) - shape * math.log(scale) - math.lgamma(a) + a * math.log(b)
-    evidence = None if flat else float(gammas - log_root - len(rows) * math.log(2 * math.pi) / 2)
-    return NormalInverseGamma(model.layout, basis, shape, scale, evidence)
-
-
-def _row_by_row(R: Array, rows: Array) -> Array:
-    """Each posterior is the next row's prior. An update costs O(d²)."""
-    for row in rows:
-        R = dtpqrt(0, 1, R, row[None])[0]
-    return np.triu(R)
+    evidence = gammas - log_determinant(R[:-1, :-1]) - fitted.count * math.log(2 * math.pi) / 2
+    basis = fitted.posterior_basis
+    volume = basis.log_volume - rank * math.log(unit)
+    basis = replace(basis, columns=basis.columns / unit, dual=basis.dual * unit, log_volume=volume)
+    return NormalInverseGamma(model.layout, basis, shape, scale, None if flat else evidence)

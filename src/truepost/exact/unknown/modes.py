@@ -16,9 +16,11 @@ from truepost.posterior.support import Support, to_values
 
 # The search reaches this far past the mode and the prior's typical value: a factor of a million.
 REACH = 14.0
-MAX_CLIMB_STEPS = 150
+MAX_CLIMB, MAX_CLIMB_STEPS = 120.0, 150
 MAX_SCAN_POINTS = 20_000
 MAX_SUMMITS = 400
+# This far below the top, in log density, a solver's rounding may pass for a summit.
+ABYSS = 1000.0
 # A tail that falls more slowly than this, in log density per unit, counts as one that does not fall.
 FLAT_SLOPE = 0.02
 
@@ -38,10 +40,12 @@ class Mode:
 
 def find_modes(density: ScalarDensity, typical: Array) -> list[Mode]:
     """Climbs from `typical`, and then from every summit of a wide scan. The highest mode comes first."""
-    modes = [_climb(density, _start(density, typical), np.ones(len(typical)), [])]
+    first = _climb(density, _start(density, typical), np.ones(len(typical)), [])
+    assert first is not None
+    modes = [first]
     for summit, gap in _summits(density, modes[0].point, typical):
         mode = _climb(density, summit, gap / 2, modes)
-        if mode not in modes:
+        if mode is not None and mode not in modes:
             modes.append(mode)
     return sorted(modes, key=lambda mode: -mode.log_density)
 
@@ -75,6 +79,14 @@ def refuse_heavy_tails(
         rays, radius = rays[np.isnan(falls)], 0.85 * radius
 
 
+def refuse_perfect_fit(density: ScalarDensity, mode: Mode, typical: Array) -> None:
+    """Where the data fit exactly, a noise scale shrinks until rounding passes for noise and stops it."""
+    _, (mean,), (sd,) = density.with_moments(mode.point[None])
+    shrunk = mode.point < typical - REACH / 2
+    if shrunk.any() and ((sd > 0) & (sd < 16 * np.finfo(float).eps * np.abs(mean))).any():
+        raise _improper(density.supports, -1.0 * shrunk)
+
+
 def _start(density: ScalarDensity, typical: Array) -> Array:
     if np.isfinite(density(typical[None])[0]):
         return typical
@@ -86,8 +98,11 @@ def _start(density: ScalarDensity, typical: Array) -> Array:
     return points[np.nanargmax(logs)]
 
 
-def _climb(density: ScalarDensity, start: Array, step: Array, known: Sequence[Mode]) -> Mode:
-    """A pattern search with Newton steps. It needs the mode only to a fraction of an sd."""
+def _climb(density: ScalarDensity, start: Array, step: Array, known: Sequence[Mode]) -> Mode | None:
+    """A pattern search with Newton steps. It needs the mode only to a fraction of an sd.
+
+    A climb that finds no top is refused, unless it ends far below a known mode: that gives None.
+    """
     stencil = _stencil(len(start))
     point, height = start, density(start[None])[0]
     for _ in range(MAX_CLIMB_STEPS):
@@ -108,11 +123,13 @@ def _climb(density: ScalarDensity, start: Array, step: Array, known: Sequence[Mo
         elif (drop <= 1.5).all():
             width = step / np.sqrt(2 * drop.clip(1e-9))
             return Mode(point, height, width.clip(max=2), np.maximum(step * sd, width).clip(max=2))
-        if (np.isnan(drop) & (step < 1e-3)).any():
+        if (np.isnan(drop) & (step < 1e-3)).any() or np.abs(point - start).max() > MAX_CLIMB:
             break
         shrink = np.sqrt(2 * np.nan_to_num(drop, nan=8).clip(0.5, 128))
         onward = rose & (np.abs(move) > 0.99)
         step = np.where(onward, np.minimum(2 * step, 8), np.where(drop <= 1.5, step, step / shrink))
+    if any(height < mode.log_density - ABYSS for mode in known):
+        return None
     raise _improper(density.supports, np.where(np.abs(point - start) > 1, np.sign(point - start), 0))
 
 
@@ -143,8 +160,8 @@ def _summits(density: ScalarDensity, centre: Array, typical: Array) -> list[tupl
     axes = []
     for middle, usual, is_even in zip(centre, typical, even, strict=True):
         far = np.arcsinh(REACH + abs(usual - middle))
-        count = int(np.ceil(far / (0.4 if k == 1 else 0.55)))
-        axis = middle + np.sinh(np.arange(-count, count + 1) * far / count)
+        side = int(np.ceil(far / (0.4 if k == 1 else 0.55)))
+        axis = middle + np.sinh(np.arange(-side, side + 1) * far / side)
         axes.append(np.union1d(axis, np.linspace(-3, 3, 32 // k)) if is_even else axis)
     previous = None
     while np.prod([len(axis) for axis in axes]) <= MAX_SCAN_POINTS:
@@ -152,12 +169,13 @@ def _summits(density: ScalarDensity, centre: Array, typical: Array) -> list[tupl
         logs = np.nan_to_num(density(points.reshape(-1, k)), nan=-np.inf).reshape(points.shape[:-1])
         windows = np.lib.stride_tricks.sliding_window_view(np.pad(logs, 1, constant_values=-np.inf), (3,) * k)
         is_summit = (logs == windows.max(tuple(range(k, 2 * k)))) & (logs > -np.finfo(float).max)
+        count = (is_summit & ((logs > logs.max() - ABYSS) | (np.abs(points) <= 3).all(-1))).sum()
         if is_summit.sum() > MAX_SUMMITS:
             break
-        if not any(even) or is_summit.sum() in (1, previous):
+        if not any(even) or count in (1, previous):
             gaps = np.stack(np.meshgrid(*map(np.gradient, axes), indexing="ij"), axis=-1)
             return list(zip(points[is_summit], gaps[is_summit], strict=True))
-        previous = is_summit.sum()
+        previous = count
         axes = [np.union1d(a, (a[1:] + a[:-1]) / 2) if e else a for a, e in zip(axes, even, strict=True)]
     raise NotExactError(f"the posterior of {_names(density.supports)} has more modes than can be resolved")
 

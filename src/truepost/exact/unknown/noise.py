@@ -62,7 +62,7 @@ def _solve_at(model: Trajectory, method: str | None, values: Array) -> Posterior
     return solve_known(_given(model, values), method)
 
 
-def _log_evidence_at(model: Trajectory, values: Array) -> float:
+def _log_evidence_at(model: Trajectory, values: Array) -> float | None:
     return log_evidence(_given(model, values))
 
 

@@ -42,7 +42,7 @@ def build_rule(density: ScalarDensity, modes: Sequence[Mode]) -> Rule:
             break
         rough = errors[:k] > ERROR_LIMIT[k] / 2
         for axis in np.flatnonzero(rough) if rough.any() else [errors[:k].argmax()]:
-            lattice.halve(axis)
+            lattice.halve(int(axis))
     names = " and ".join(support.name for support in density.supports)
     if lattice.lost_at_walls() > ERROR_LIMIT[k] / 2:
         cause = "part of it lies at values so extreme that the model cannot be solved there"
@@ -60,7 +60,7 @@ def _weighty(density: ScalarDensity, modes: Sequence[Mode]) -> list[Mode]:
     if len(modes) == 1:
         return list(modes)
     masses = np.array([mode.log_density + np.log(mode.sd).sum() for mode in modes])
-    best = masses.argmax()
+    best = int(masses.argmax())
     _, means, sds = density.with_moments(np.array([mode.point for mode in modes]))
     _, beside, _ = density.with_moments((modes[best].point + modes[best].width)[None])
     variance = sds[best] ** 2 + (beside[0] - means[best]) ** 2
@@ -124,7 +124,8 @@ class _Lattice:
 
     def left_out(self) -> float:
         shares = self._shares()
-        return shares[shares <= self._negligible].sum() * 2**self.halvings + self.lost_at_walls()
+        rim = shares[shares <= self._negligible].sum() * 2**self.halvings
+        return rim + 10 * NEGLIGIBLE[self.k] + self.lost_at_walls()
 
     def lost_at_walls(self) -> float:
         """The tails past the nodes where the solver gave out, continued as geometric series."""

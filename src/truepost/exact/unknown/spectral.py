@@ -1,11 +1,15 @@
 """A regression at every noise sd at once, from one decomposition."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dgejsv
 
-from truepost.exact.unknown.rows import compress, in_basis, observed_rows, prior_basis
+from truepost.exact.regression.fit import Fit
+from truepost.exact.regression.posterior import Prediction
+from truepost.exact.unknown.predict import as_rows
+from truepost.exact.unknown.unit_fit import Basis, unit_fit
 from truepost.layout import Array
-from truepost.posterior.basis import Basis
+from truepost.posterior.base import MAX_DENSE_SIZE, white_logpdf
 from truepost.posterior.family import GaussianFamily, PerDraw
 from truepost.posterior.mixture import Mixture
 from truepost.posterior.support import Support
@@ -15,54 +19,57 @@ LOG_2PI = np.log(2 * np.pi)
 
 
 class SpectralFamily(GaussianFamily):
-    """In the prior's coordinates X = U diag(s) Vᵀ, and along V the coefficients are independent:
+    """Where the prior is N(m, I) and X = U diag(s) Vᵀ, the coefficients along V stay independent:
 
-        z | σ, y ~ N(s b / (s² + q), σ² / (s² + q)),   b = Uᵀ y,
+        z | σ, y ~ N((s b + q m) / (s² + q), σ² / (s² + q)),   b = Uᵀ y.
 
-    where q is σ² for a fixed prior, 1 for a conjugate one and 0 for a flat one.
+    q is σ² for a fixed prior, 1 for a conjugate one and 0 for a flat one. σ is in the fit's unit.
     """
 
-    dense_size = 20_000
+    dense_size = MAX_DENSE_SIZE
 
     def __init__(self, model: Regression) -> None:
-        rows = observed_rows(model)
-        R = compress(rows)
-        prior = prior_basis(model, R)
-        reduced = in_basis(R, prior)
-        U, self._s, V = _svd(reduced[:-1, :-1])
-        projected, r = U.T @ reduced[:-1, -1], len(V)
-        self._b, self._count = projected[:r], len(rows)
-        self._rss = projected[r:] @ projected[r:] + R[-1, -1] ** 2
-        self._basis = Basis(prior.origin, prior.columns @ V, prior.dual @ V, prior.log_volume)
+        fitted = unit_fit(model, Fit.with_all)
+        self._unit, self._count, self._rss = fitted.unit, fitted.count, fitted.residual**2
         self._flat = model.prior_cov is None
         self._conjugate = model.unknowns["noise_sd"].family == "conjugate"
-        self.data_scale = float(abs(R[-1, -1]) or np.linalg.norm(R[:, -1])) / max(len(rows), 1) ** 0.5
+        X, y = fitted.fit.data[:-1, :-1], fitted.fit.data[:-1, -1]
+        if self._flat:
+            self.basis, self._s = fitted.posterior_basis, np.ones(len(y))
+            self._b = self._m = np.zeros(len(y))
+        else:
+            prior = fitted.prior_basis
+            U, self._s, V = _svd(X @ prior.columns)
+            self.basis = Basis(prior.origin, prior.columns @ V, prior.dual @ V, prior.log_volume)
+            (self._b, unexplained), self._m = np.split(y @ U, [len(V)]), fitted.prior_mean @ V
+            self._rss += float(unexplained @ unexplained)
+        self.data_scale = self._unit * float((self._rss or y @ y) / max(self._count, 1)) ** 0.5
 
     def log_integrals(self, values: Array) -> Array:
-        q, variance = self._prior_weight(values), values[:, 0] ** 2
-        misfit = self._rss + (self._b**2 * (q / (self._s**2 + q))).sum(1)
+        sd = values / self._unit
+        q = self._prior_weight(sd)
+        misfit = self._rss + ((self._b - self._s * self._m) ** 2 * (q / (self._s**2 + q))).sum(1)
         if self._flat:
-            shrinkage = (np.log(values / self._s) + LOG_2PI / 2).sum(1) + self._basis.log_volume
+            shrinkage = len(self._s) * (np.log(sd[:, 0]) + LOG_2PI / 2) + self.basis.log_volume
         else:
             shrinkage = -np.log1p(self._s**2 / q).sum(1) / 2
-        return shrinkage - (self._count * (LOG_2PI + np.log(variance)) + misfit / variance) / 2
+        return shrinkage - self._count * (LOG_2PI / 2 + np.log(values[:, 0])) - misfit / sd[:, 0] ** 2 / 2
 
     def moments(self, values: Array) -> tuple[Array, Array, Array]:
         means, sds = self._given(values)
-        theta_sds = np.sqrt(sds**2 @ self._basis.columns.T**2)
-        return self.log_integrals(values), self._basis.point(means), theta_sds
+        theta_sds = np.sqrt(sds**2 @ self.basis.columns.T**2)
+        return self.log_integrals(values), self.basis.point(means), theta_sds
 
     def means_and_cov(self, values: Array, weights: Array) -> tuple[Array, Array]:
         means, sds = self._given(values)
-        factor = self._basis.columns * np.sqrt(weights @ sds**2)
-        return self._basis.point(means), factor @ factor.T
+        factor = self.basis.columns * np.sqrt(weights @ sds**2)
+        return self.basis.point(means), factor @ factor.T
 
-    def linear_sd(self, X: Array, values: Array, weights: Array) -> Array:
-        """The posterior sd of X θ, from factors, as X Cov(θ) Xᵀ loses digits where columns are collinear."""
+    def mixture_root(self, values: Array, weights: Array) -> Array:
+        """F with F Fᵀ = Cov(θ). Variances from it keep the digits that collinear columns cost X Cov Xᵀ."""
         means, sds = self._given(values)
         shifts = (means - weights @ means) * np.sqrt(weights)[:, None]
-        factor = np.linalg.qr(np.vstack([shifts, np.diag(np.sqrt(weights @ sds**2))]), mode="r")
-        return np.linalg.norm(X @ self._basis.columns @ factor.T, axis=-1)
+        return self.basis.columns @ np.vstack([shifts, np.diag(np.sqrt(weights @ sds**2))]).T
 
     def rank(self, typical: Array) -> int:
         return len(self._s)
@@ -72,26 +79,36 @@ class SpectralFamily(GaussianFamily):
 
     def whiten(self, values: Array, flat: Array) -> Array:
         means, sds = self._given(values)
-        return (self._basis.coordinates(flat) - means) / sds
+        return (self.basis.coordinates(flat) - means) / sds
 
     def unwhiten(self, values: Array, white: Array) -> Array:
         means, sds = self._given(values)
-        return self._basis.point(means + sds * white)
+        return self.basis.point(means + sds * white)
 
     def logpdf(self, values: Array, flat: Array) -> Array:
-        terms = (self.whiten(values, flat) ** 2 + LOG_2PI) / 2 + np.log(self._given(values)[1])
-        return -terms.sum(1) - self._basis.log_volume
+        log_volume = np.log(self._given(values)[1]).sum(1) + self.basis.log_volume
+        return white_logpdf(self.whiten(values, flat)) - log_volume
 
-    def _prior_weight(self, values: Array) -> Array:
-        return np.full_like(values, not self._flat) if self._flat or self._conjugate else values**2
+    def _prior_weight(self, sd: Array) -> Array:
+        return np.full_like(sd, not self._flat) if self._flat or self._conjugate else sd**2
 
     def _given(self, values: Array) -> tuple[Array, Array]:
-        precision = self._s**2 + self._prior_weight(values)
-        return self._s * self._b / precision, values / np.sqrt(precision)
+        sd = values / self._unit
+        q = self._prior_weight(sd)
+        precision = self._s**2 + q
+        return (self._s * self._b + q * self._m) / precision, sd / np.sqrt(precision)
 
 
 class RegressionMixture(Mixture):
-    pass
+    """The posterior of "theta" and "noise_sd"."""
+
+    def predict(self, X: ArrayLike) -> Prediction:
+        """The moments at new rows X, (..., d)."""
+        family, theta = self.density.family, self.mean["theta"]
+        assert isinstance(family, SpectralFamily)
+        X = as_rows(X, len(theta))
+        var = np.square(X @ family.mixture_root(self.node_values, self.rule.weights)).sum(-1)
+        return Prediction(X @ theta, var, var + self.mean["noise_sd"] ** 2 + self.sd["noise_sd"] ** 2)
 
 
 def _svd(X: Array) -> tuple[Array, Array, Array]:

@@ -1,4 +1,4 @@
-"""The normal-inverse-gamma posterior of a conjugate regression, and its Student-t marginals."""
+"""The normal-inverse-gamma posterior of a conjugate regression, and its Student-t marginal."""
 
 import math
 from collections.abc import Iterable
@@ -7,12 +7,13 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betaln, poch, stdtr, stdtrit
+from scipy.special import poch
 
+from truepost.exact.unknown.predict import StudentPrediction, as_rows
+from truepost.exact.unknown.tails import gamma_quantile, gamma_score, t_quantile, t_score
+from truepost.exact.unknown.unit_fit import Basis
 from truepost.layout import Array, Indices, Layout
 from truepost.posterior.base import Posterior
-from truepost.posterior.basis import Basis
-from truepost.posterior.tails import gamma_quantile, gamma_score, t_quantile, t_score
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,14 +103,14 @@ class NormalInverseGamma(_Conjugate):
         if layout.names == self.layout.names:
             return self
         if layout.names == self.scalars:
-            return replace(self, variables=layout, basis=Basis(np.empty(0), *np.empty((2, 0, 0)), 0.0))
+            return replace(self, variables=layout, basis=Basis(np.empty(0), np.eye(0), np.eye(0), 0.0))
         return MultivariateT(layout, self.basis, self.shape, self.scale, self.evidence)
 
-    def predict(self, X: ArrayLike, *, noise: bool = True) -> "StudentT":
-        """The distribution of y at each new row of X; without `noise`, that of the fitted value X θ."""
+    def predict(self, X: ArrayLike) -> StudentPrediction:
+        """The Student-t distribution of a reading at each new row of X, (..., d)."""
         X = as_rows(X, len(self.basis.origin))
-        spread = ((X @ self.basis.columns) ** 2).sum(-1) + noise
-        return StudentT(self.df, X @ self.basis.origin, np.sqrt(self.scale / self.shape * spread))
+        var = self._variance * np.square(X @ self.basis.columns).sum(-1)
+        return StudentPrediction(X @ self.basis.origin, var, var + self._variance, self.df)
 
     @property
     def _log_share(self) -> float:
@@ -137,12 +138,12 @@ class MultivariateT(_Conjugate):
         return self.basis.columns.shape[1]
 
     def whiten(self, flat: Array) -> Array:
-        z, df = self.basis.coordinates(flat), self.df + np.arange(self.rank)
+        z, df = self.basis.coordinates(flat), self.df + np.arange(self.rank, dtype=float)
         before = np.cumulative_sum(z**2, axis=-1, include_initial=True)[..., :-1]
         return t_score(df, z * np.sqrt(df / (2 * self.scale + before)))
 
     def unwhiten(self, white: Array) -> Array:
-        df = self.df + np.arange(self.rank)
+        df = self.df + np.arange(self.rank, dtype=float)
         ratios = t_quantile(df, white) / np.sqrt(df)
         growth = np.cumulative_prod(1 + ratios**2, axis=-1, include_initial=True)[..., :-1]
         return self.basis.point(ratios * np.sqrt(2 * self.scale * growth))
@@ -155,31 +156,3 @@ class MultivariateT(_Conjugate):
         gammas = math.lgamma(self.shape + half) - math.lgamma(self.shape)
         norm = gammas - half * math.log(2 * math.pi * self.scale) - self.basis.log_volume
         return norm - (self.shape + half) * np.log1p(squares / (2 * self.scale))
-
-
-@dataclass(frozen=True, eq=False)
-class StudentT:
-    """Each entry is mean + scale · t, with `df` degrees of freedom."""
-
-    df: float
-    mean: Array
-    scale: Array
-
-    @property
-    def sd(self) -> Array:
-        return self.scale * math.sqrt(self.df / (self.df - 2))
-
-    def cdf(self, y: ArrayLike) -> Array:
-        return stdtr(self.df, (np.asarray(y) - self.mean) / self.scale)
-
-    def logpdf(self, y: ArrayLike) -> Array:
-        squares = ((np.asarray(y) - self.mean) / self.scale) ** 2 / self.df
-        norm = betaln(self.df / 2, 0.5) + np.log(self.scale * math.sqrt(self.df))
-        return -(self.df + 1) / 2 * np.log1p(squares) - norm
-
-    def interval(self, probability: float = 0.95) -> tuple[Array, Array]:
-        """The central interval of each entry."""
-        if not 0 < probability < 1:
-            raise ValueError(f"probability must lie between 0 and 1; got {probability}")
-        half = self.scale * stdtrit(self.df, (1 + probability) / 2)
-        return self.mean - half, self.mean + half

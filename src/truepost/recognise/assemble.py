@@ -1,0 +1,112 @@
+"""From the forms of a model's terms and outputs to its statement, at any values of the scalars."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from truepost.layout import Array, Indices, Layout
+from truepost.recognise import varying
+from truepost.recognise.forms import Form, Space, as_form, concatenate, fixed
+from truepost.recognise.varying import Numbers, Tape, Varying
+from truepost.statements.quadratic import Quadratic, Rows
+
+# Tall blocks with up to this many columns are reduced once, if the scalars only scale them.
+MAX_COMPRESSED_COLUMNS = 400
+
+
+class Template:
+    """Maps (K, scalars) values to the statement of K versions of the Gaussian part."""
+
+    def __init__(
+        self, space: Space, totals: Sequence[Form], outputs: Form, free: Layout, layout: Layout, proper: bool
+    ) -> None:
+        """`totals` are the terms of the log density, each summed. The first columns are the `free` ones."""
+        residuals, lefts, rights = [], [], []
+        for total in totals:
+            for left, right, weights in _products(space, total):
+                if left is right:
+                    # A square is a residual where its weight is negative, and a product elsewhere.
+                    settled = varying.keeps_sign(weights) and (varying.example(weights) <= 0).all()
+                    known = varying.raised_powers(weights, 0.5) if settled else None
+                    residuals.append(
+                        _compressed(left.scale(varying.compute(_root_of_negative, [weights], known)))
+                    )
+                    if settled:
+                        continue
+                    weights = varying.compute(_positive_part, [weights], None)
+                lefts.append(left.scale(varying.multiply(weights, np.array([-2.0]))))
+                rights.append(right)
+
+        linked = np.concatenate([np.arange(free.size), *(new.columns for new, _ in space.links)])
+        renumbered = np.full(space.width, -1)
+        renumbered[linked] = np.arange(len(linked))
+        for total in totals:
+            if (linear := np.flatnonzero(renumbered[total.columns] >= 0)).size:
+                slopes = varying.take(total.coefficients, linear)
+                lefts.append(
+                    Form((1,), np.array([0, len(linear)]), total.columns[linear], slopes, np.zeros(1))
+                )
+                rights.append(as_form(-2.0))
+
+        terms = concatenate([*(definition for _, definition in space.links), *residuals, *lefts, *rights])
+        constant = concatenate([fixed(total.offsets, ()) for total in totals]).sum().offsets
+        numbers = [terms.coefficients, terms.offsets, outputs.coefficients, outputs.offsets, constant]
+        self._tape = Tape([*numbers, *space.conditions])
+        self.entries = self._tape.entries
+        self._terms, self._outputs = (
+            partial(Rows, f.starts, renumbered[f.columns]) for f in (terms, outputs)
+        )
+        links, products = len(linked) - free.size, sum(left.size for left in lefts)
+        self._statement = partial(Quadratic, free, links, products, layout=layout, proper=proper)
+
+    def __call__(self, scalars: Array) -> Quadratic:
+        """The constant is NaN where the scalars fail one of the model's checks on its parameters."""
+        coefficients, offsets, slopes, intercepts, constant, *conditions = self._tape(scalars)
+        for holds in conditions:
+            constant = np.where(holds, constant, np.nan)
+        terms, outputs = self._terms(coefficients, offsets), self._outputs(slopes, intercepts)
+        return self._statement(terms=terms, constant=constant[:, 0].astype(float), outputs=outputs)
+
+
+def _products(space: Space, total: Form) -> Iterator[tuple[Form, Form, Numbers]]:
+    """The factors and weights of the products in a sum. A square has one form as both factors."""
+    if total.degree < 2:
+        return
+    ends = np.array([(block.start, block.start + block.left.size) for block in space.products])
+    places = np.searchsorted(total.columns, ends)
+    for block, (first, last) in zip(space.products, places, strict=True):
+        if last > first:
+            entries = total.columns[first:last] - block.start
+            left = block.left.take(entries)
+            right = left if block.left is block.right else block.right.take(entries)
+            yield left, right, varying.take(total.coefficients, np.arange(first, last))
+
+
+def _root_of_negative(weights: Array) -> Array:
+    return np.sqrt(-2 * np.minimum(weights, 0))
+
+
+def _positive_part(weights: Array) -> Array:
+    return np.maximum(weights, 0)
+
+
+def _compressed(form: Form) -> Form:
+    """Residuals with the same sum of squares, and fewer of them if that saves work at each node."""
+    numbers = varying.concatenate([form.coefficients, form.offsets])
+    columns: Indices = np.unique(form.columns)
+    width = len(columns) + 1
+    if varying.single_power(numbers) is None or width > MAX_COMPRESSED_COLUMNS or form.size < 4 * width:
+        return form
+    if not isinstance(numbers, Varying) or form.size * width > 20 * len(numbers):
+        return form
+    dense = np.zeros((form.size, width))
+    dense[form.rows, np.searchsorted(columns, form.columns)] = varying.example(form.coefficients)
+    dense[:, -1] = varying.example(form.offsets)
+    triangle = np.linalg.qr(dense[np.argsort(-np.abs(dense[:, :-1]).max(1, initial=0))], mode="r")
+    rows, kept = np.triu_indices(width, m=width - 1)
+    coefficients, offsets = (
+        replace(numbers, example=values, serial=0) for values in (triangle[rows, kept], triangle[:, -1])
+    )
+    return Form((width,), np.searchsorted(rows, np.arange(width + 1)), columns[kept], coefficients, offsets)

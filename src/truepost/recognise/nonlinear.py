@@ -1,0 +1,116 @@
+"""Operations on values that involve the scalars alone, and what each does to their smoothness."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pytensor.tensor.elemwise import Elemwise
+
+from truepost.recognise import matrices, varying
+from truepost.recognise.forms import Form, Shape, fixed
+from truepost.recognise.varying import CONSTANT, LOGARITHM, Numbers, Powers, Varying
+from truepost.recognise.walk import Walk, perform
+
+# Of a polynomial these make a narrow bump or a near step, so they are smooth only of a single power.
+SATURATING = {"Exp", "Expm1", "Exp2", "Sigmoid", "Softplus", "Tanh", "ArcTan", "Erf", "Erfc"}
+SMOOTH = SATURATING | {"Log", "Log2", "Log10", "Log1p", "Pow", "GammaLn", "Sinh", "Cosh", "ArcSinh"}
+SMOOTH |= {"Cholesky", "MatrixInverse", "Det", "SLogDet", "Expm", "Prod", "CumOp", "Dot"}
+SMOOTH |= {"Solve", "SolveTriangular", "CholeskySolve"}
+# These break only at zero, which a value that keeps its sign never crosses.
+COMPARISONS = {"LT", "LE", "GT", "GE", "EQ", "NEQ", "Sign", "IsNan", "IsInf"}
+KINKED = {"Abs", "Maximum", "Minimum", "Clip"}
+
+
+def op_name(op: Any) -> str:
+    return type(op.scalar_op if isinstance(op, Elemwise) else matrices.core(op)).__name__
+
+
+def entrywise(node: Any, forms: Sequence[Form]) -> Form:
+    """An Elemwise node on forms of one shape."""
+    name, arguments = op_name(node.op), [form.offsets for form in forms]
+    moving = [argument for argument in arguments if isinstance(argument, Varying)]
+    steady = [argument for argument in arguments if not isinstance(argument, Varying)]
+    known: Powers = None
+    smooth = name in SMOOTH and not (name in SATURATING and _may_turn(moving[0]))
+    if len(moving) == 1 and varying.keeps_sign(moving[0]):
+        at_zero = all(((bound == 0) | np.isinf(bound)).all() for bound in steady)
+        if name in COMPARISONS and at_zero:
+            known = frozenset([CONSTANT])
+        elif name in KINKED and at_zero:
+            known = moving[0].powers
+        elif name in ("Log", "Log2", "Log10"):
+            known = frozenset([CONSTANT, LOGARITHM])
+    if name in ("EQ", "NEQ", "IsNan", "IsInf") and _asks_if_finite(moving, steady):
+        known = frozenset([CONSTANT])
+    rough = None if smooth or known else name.lower()
+    return fixed(varying.compute(partial(_entrywise, node), arguments, known, rough), forms[0].shape)
+
+
+def on_matrices(
+    function: Callable[..., Any], forms: Sequence[Form], known: Powers, rough: str | None = None
+) -> Form:
+    """A function that broadcasts over leading axes."""
+    shapes = [form.shape for form in forms]
+    shape = np.shape(function(*(varying.example(form.offsets).reshape(form.shape) for form in forms)))
+    return fixed(
+        varying.compute(partial(_stacked, function, shapes), [f.offsets for f in forms], known, rough), shape
+    )
+
+
+def matrix_powers(name: str, arguments: Sequence[Numbers]) -> Powers:
+    """The powers in the result of one of `matrices.stacked`."""
+    if name == "Dot":
+        return varying.product_powers(*map(varying.powers, arguments))
+    if varying.single_power(arguments[0]) is None:
+        return None
+    known = varying.raised_powers(arguments[0], {"Cholesky": 0.5, "CholeskySolve": -2}.get(name, -1))
+    return known if len(arguments) == 1 else varying.product_powers(known, varying.powers(arguments[1]))
+
+
+def any_other(node: Any, inputs: Sequence[Any]) -> list[Form]:
+    """A node that is evaluated afresh for each value of the scalars."""
+    forms = {place: value for place, value in enumerate(inputs) if isinstance(value, Form)}
+    steady = [None if place in forms else value for place, value in enumerate(inputs)]
+    run = partial(_run, node, steady, {place: form.shape for place, form in forms.items()})
+    arguments = [form.offsets for form in forms.values()]
+    rough = None if op_name(node.op) in SMOOTH else op_name(node.op).lower()
+    return [
+        fixed(varying.compute(partial(_each, run, index), arguments, None, rough), np.shape(result))
+        for index, result in enumerate(run(*map(varying.example, arguments)))
+    ]
+
+
+def _asks_if_finite(moving: list[Varying], steady: list[NDArray[Any]]) -> bool:
+    """Powers and logarithms are finite everywhere but at zero, so the answer is the example's."""
+    return (
+        len(moving) == 1 and moving[0].powers is not None and all(np.isinf(bound).all() for bound in steady)
+    )
+
+
+def _may_turn(numbers: Varying) -> bool:
+    """Whether the array is known to hold several powers of one scalar."""
+    held = (numbers.powers or frozenset()) - {LOGARITHM}
+    return any(len({power[index] for power in held} - {0}) > 1 for index in range(2))
+
+
+def _entrywise(node: Any, *arguments: NDArray[Any]) -> NDArray[Any]:
+    return perform(node, np.broadcast_arrays(*arguments))[0]
+
+
+def _stacked(function: Callable[..., Any], shapes: Sequence[Shape], *arguments: NDArray[Any]) -> NDArray[Any]:
+    result = function(*(a.reshape(len(a), *shape) for a, shape in zip(arguments, shapes, strict=True)))
+    return result.reshape(len(result), math.prod(result.shape[1:]))
+
+
+def _run(node: Any, steady: list[Any], shapes: dict[int, Shape], *arguments: NDArray[Any]) -> list[Any]:
+    inputs = list(steady)
+    for (place, shape), argument in zip(shapes.items(), arguments, strict=True):
+        inputs[place] = argument.reshape(shape)
+    return Walk({}).apply(node, inputs)
+
+
+def _each(run: Callable[..., list[Any]], index: int, *arguments: NDArray[Any]) -> NDArray[Any]:
+    return np.stack([np.ravel(run(*row)[index]) for row in zip(*arguments, strict=True)])

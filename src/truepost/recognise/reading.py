@@ -1,0 +1,171 @@
+"""Establishes from its graphs that a model is Gaussian, perhaps given one or two scalars."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from pymc.distributions.custom import CustomDistRV
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.basic import LogNormalRV, MvNormalRV, NormalRV
+
+from truepost.errors import NotExactError
+from truepost.layout import Array, Layout
+from truepost.recognise import variables, varying
+from truepost.recognise.assemble import Template
+from truepost.recognise.forms import Form, Refusal, Space, as_form, concatenate, fixed
+from truepost.recognise.graphs import Graphs, Term, Unrecognised
+from truepost.recognise.interpret import Interpreter
+from truepost.recognise.varying import Reference, Tape
+from truepost.recognise.walk import Walk
+from truepost.statements.conditional import Scalar
+
+MAX_SCALARS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A model as `given(s)`, a Gaussian statement, times the prior of its scalars s, if it has any.
+
+    `layout` holds the free variables, the scalars among them, and then the affine Deterministics.
+    """
+
+    layout: Layout
+    scalars: tuple[Scalar, ...]
+    given: Template
+    priors: Tape
+    proper: bool
+
+    @property
+    def typical(self) -> Array:
+        return np.array([scalar.typical for scalar in self.scalars])
+
+    def log_prior(self, values: Array) -> Array:
+        return sum((term[:, 0] for term in self.priors(values)), np.zeros(len(values)))
+
+
+def read(graphs: Graphs) -> Reading:
+    """Takes as few variables for scalars as it can. Raises the refusal that the plainest choice met."""
+    transforms = graphs.model.rvs_to_transforms
+    candidates = [rv for rv in graphs.free if rv.ndim == 0 and variables.family(rv)]
+    needed = [rv for rv in candidates if transforms[rv] or variables.family(rv) not in ("Normal", "Flat")]
+    if len(needed) > MAX_SCALARS:
+        names = ", ".join(f"{rv.name} ({variables.family(rv)})" for rv in needed)
+        raise NotExactError(f"{names} are not Gaussian, and quadrature takes at most {MAX_SCALARS} scalars")
+    choices, refusals = [frozenset(needed)], []
+    for choice in choices:
+        try:
+            with np.errstate(all="ignore"):
+                return _read(graphs, [rv for rv in graphs.free if rv in choice])
+        except Unrecognised as refusal:
+            refusals.append(refusal)
+            wider = (choice | {rv} for rv in refusal.suspects if rv in candidates)
+            choices += [more for more in wider if len(more) <= MAX_SCALARS and more not in choices]
+    raise NotExactError(*refusals[0].args)
+
+
+def _read(graphs: Graphs, scalar_rvs: Sequence[Any]) -> Reading:
+    model, space = graphs.model, Space()
+    scalars = _scalars(graphs, scalar_rvs)
+    # The examples are taken off the typical values, which may be zero.
+    nudged = [s.typical + 0.137 * min(s.upper - s.typical, s.spread) * (not s.typical) for s in scalars]
+    reference = Reference(np.array(nudged), tuple(scalar.lower >= 0 for scalar in scalars))
+    gaussian = {rv: space.new(graphs.shapes[rv]) for rv in graphs.free if rv not in scalar_rvs}
+    moving = {rv: fixed(varying.scalar(reference, index), ()) for index, rv in enumerate(scalar_rvs)}
+    walk = Interpreter(graphs.bind(gaussian | moving), space)
+
+    totals, priors = [], []
+    for term in graphs.terms:
+        with graphs.blaming(term.title):
+            if term.source in moving:
+                priors.append(_prior(term, walk))
+            else:
+                totals.append(_total(term, walk, graphs, moving))
+    for rv in gaussian:
+        if (transform := model.rvs_to_transforms[rv]) is not None:
+            raise NotExactError(f"{rv.name} is not Gaussian: it has the transform {type(transform).__name__}")
+
+    outputs = gaussian | _deterministics(model, walk)
+    described = {v: variables.labelled(model, v.name, form.shape) for v, form in (moving | outputs).items()}
+    free, given, layout = (
+        Layout(tuple(described[variable] for variable in chosen))
+        for chosen in (gaussian, outputs, dict.fromkeys([*graphs.free, *outputs]))
+    )
+    proper = not any(_is_flat(rv) for rv in graphs.free)
+    with graphs.blaming("the model"):
+        template = Template(space, totals, concatenate(list(outputs.values())), free, given, proper)
+    return Reading(layout, scalars, template, Tape(priors), proper)
+
+
+def _scalars(graphs: Graphs, rvs: Sequence[Any]) -> tuple[Scalar, ...]:
+    walk = Walk(graphs.data | {rv: np.ones(shape) for rv, shape in graphs.shapes.items()})
+    scalars = []
+    for rv in rvs:
+        with graphs.blaming(rv.name):
+            scalars.append(variables.as_scalar(rv, graphs.model.rvs_to_transforms[rv], walk))
+        walk.values[rv] = np.array(scalars[-1].typical)
+    return tuple(scalars)
+
+
+def _prior(term: Term, walk: Interpreter) -> varying.Numbers:
+    """The family vouches for the density, so only its parameters are in question."""
+    for parameter in variables.parameters(term.source):
+        if (form := as_form(walk(parameter))).degree:
+            refusal = Refusal("its prior depends on a Gaussian variable")
+            refusal.node = term.source.owner
+            raise refusal
+        form.require_smooth()
+    return as_form(walk(term.logp)).offsets
+
+
+def _total(term: Term, walk: Interpreter, graphs: Graphs, moving: dict[Any, Form]) -> Form:
+    conditions = len(walk.space.conditions)
+    total = as_form(walk(term.logp)).sum()
+    total.require_smooth()
+    numbers = (total.coefficients, total.offsets)
+    if not all(np.isfinite(varying.example(part)).all() for part in numbers):
+        raise Refusal("its log density is not finite")
+    source = term.source
+    if source in graphs.model.potentials or isinstance(source.owner.op, CustomDistRV):
+        if varying.sum_powers(numbers) is None or len(walk.space.conditions) > conditions:
+            raise Refusal(
+                f"it depends on {' or '.join(rv.name for rv in moving)} otherwise than by powers and "
+                "logarithms, which may hide a wall, step or mode"
+            )
+    if moving and source in graphs.observed:
+        _require_gaussian_data(term, graphs, walk, moving)
+    return total
+
+
+def _require_gaussian_data(term: Term, graphs: Graphs, walk: Interpreter, moving: dict[Any, Form]) -> None:
+    """A likelihood that involves the scalars alone is quadratic for want of anything to be quadratic in."""
+    if isinstance(term.source.owner.op, NormalRV | MvNormalRV | LogNormalRV):
+        return
+    if not {graphs.values[rv] for rv in moving} & set(ancestors([term.logp])):
+        return
+    space = Space(walk.space.width)
+    values = graphs.bind({rv: walk.values[rv] for rv in graphs.free})
+    data = space.new(graphs.data[term.source].shape)
+    if as_form(Interpreter(values | {graphs.observed[term.source]: data}, space)(term.logp)).degree != 2:
+        raise Refusal("its data are not Gaussian")
+
+
+def _deterministics(model: Any, walk: Interpreter) -> dict[Any, Form]:
+    """Those that are affine in the Gaussian variables."""
+    affine, conditions = {}, len(walk.space.conditions)
+    for deterministic in model.deterministics:
+        with suppress(Refusal, np.linalg.LinAlgError):
+            form = as_form(walk(deterministic))
+            form.require_smooth()
+            parts = map(varying.example, (form.coefficients, form.offsets))
+            if form.degree == 1 and all(np.isfinite(part).all() for part in parts):
+                affine[deterministic] = form
+    del walk.space.conditions[conditions:]
+    return affine
+
+
+def _is_flat(rv: Any) -> bool:
+    """Whether the prior is flat, or is built on a flat one as a random walk from a flat start is."""
+    return any(v.owner and isinstance(v.owner.op, FlatRV | HalfFlatRV) for v in ancestors([rv]))

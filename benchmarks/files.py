@@ -1,4 +1,4 @@
-"""Times the file readers beside the usual ways to get the same arrays, and the report. Prints a Markdown table."""
+"""Times the file readers, beside the bare readers of pandas and NumPy, and the report. Prints Markdown."""
 
 import tempfile
 import time

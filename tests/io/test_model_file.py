@@ -74,6 +74,7 @@ def test_a_prior_may_scale_a_covariance_that_varies(model):
         (REGRESSION, {"intercept": '"no"'}, "intercept must be true or false"),
         (REGRESSION, {"prior_cov": '"wide"'}, 'or be "flat"'),
         (REGRESSION, {"noise_sd": "true"}, "neither a number nor the name of a column"),
+        (REGRESSION, {"noise_sd": "1" + "0" * 400}, "too large"),
         (REGRESSION, {"noise_sd": "1 1"}, "not valid TOML"),
         (REGRESSION, {"X": '["dt"]'}, "row 4, column 'dt' is empty, but X needs it"),
         (REGRESSION, {"X": """["__import__('os')"]"""}, "has no column"),
@@ -95,6 +96,8 @@ def test_a_mistake_names_the_file_and_the_cause(model, base, changes, message):
 
 
 def test_arrays_past_the_limit_are_refused(model, monkeypatch):
+    with pytest.raises(ValueError, match=r"\(20000, 20000\), past the limit"):
+        model(TRAJECTORY, initial_mean=str([0] * 20_000))
     monkeypatch.setattr(entries, "MAX_ENTRIES", 7)
     with pytest.raises(ValueError, match="past the limit"):
         model(TRAJECTORY, transition='"dt"')

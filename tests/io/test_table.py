@@ -43,6 +43,7 @@ SAVED = {
     "typographic minus": CLEAN.replace("-", "−"),
     "trimmed row": CLEAN.replace(",,b", ""),
     "comment and source": CLEAN.replace("1872", "# gauge moved\n1872") + "Source: Cobb,,\n",
+    "a category": "grade,year,flow rate\naverage,1871,1120.5\nlow,1872,\naverage,1873,-0.25",
     "line break in a cell": CLEAN.replace(",a", ',"dry,\nthen wet"'),
 }
 
@@ -63,6 +64,8 @@ REFUSED = {
     "row 2: 4 cells under 3 headings": CLEAN.replace(".", ","),
     "row 2: a quote is left open": CLEAN.replace(",a", ',"a'),
     "row 5: 'Total' looks like a summary": CLEAN + "Total,1120.25,\n",
+    "row 3: 'gauge moved' stands alone": CLEAN.replace("1872", "gauge moved\n1872"),
+    "row 3, column 'flow rate': '#DIV/0!' is not a number": "flow rate,year\n1,1871\n#DIV/0!,\n",
     "row 5: the header is repeated": CLEAN + CLEAN,
     "row 3, column 'year': 1870 follows 1871": CLEAN.replace("1872", "1870"),
     "row 3, column 'year': '' is not a time": CLEAN.replace("1872", ""),
@@ -97,6 +100,11 @@ def test_an_empty_row_is_a_step_only_between_other_rows(read):
     np.testing.assert_array_equal(found.numbers["flow rate"], [1, np.nan, 3])
     with pytest.raises(ValueError, match="row 2: an empty first row"):
         read("flow rate,b\n,\n1,2\n", empty_rows_are_steps=True)
+
+
+def test_a_late_fault_in_a_long_table_is_placed(read):
+    with pytest.raises(ValueError, match="row 40002, column 'flow rate': 'x' is not a number"):
+        read("a,flow rate\n" + "1,2.5\n" * 40_000 + "1,x\n")
 
 
 def test_dates_stay_text(read):

@@ -77,7 +77,7 @@ def _gathered(held: Mapping[str, Any], variable: Variable) -> np.ndarray:
 
 def _numeric(name: str, values: Any) -> np.ndarray:
     try:
-        array = values.astype(float).filled(np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
+        array = np.asarray(np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else values)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of (chain, draw, ...): {error}") from None
     if array.dtype.kind not in "fiu":
@@ -134,8 +134,9 @@ def _order(index: Any, variable: Variable, dim: str | None) -> np.ndarray:
             return order
         if not counts and (same_name or (order >= 0).any()):
             raise ValueError(
-                f"the draws of {variable.name} are labelled {few(index.tolist(), 6)} along {index.name!r}, but "
-                f"the model's labels are {few(labels, 6)}; relabel them, or drop the labels to match by position"
+                f"the draws of {variable.name} are labelled {few(index.tolist(), 6)} along {index.name!r}, "
+                f"but the model's labels are {few(labels, 6)}; relabel them, or drop the labels to match "
+                "by position"
             )
     return np.argsort(index) if counts else np.arange(len(index))
 

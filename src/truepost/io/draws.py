@@ -71,7 +71,7 @@ def _refuse_pickles(folder: Path) -> None:
     if not any((folder / name).is_file() for name in ("zarr.json", ".zgroup")):
         raise ValueError(f"{folder} is a folder, but no Zarr store; name the files in it")
     for parent, _, names in folder.walk(follow_symlinks=True):
-        for name in {"zarr.json", ".zarray"}.intersection(names):
+        for name in (name for name in names if name.lower() in ("zarr.json", ".zarray")):
             json.loads((parent / name).read_bytes(), object_hook=inspect)
 
 

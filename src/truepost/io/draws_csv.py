@@ -24,7 +24,8 @@ _DRAW = (".iteration", "iteration", "iter__", "iter", "draw", ".draw", "draw__")
 _ROW_NAMES = ("", "unnamed: 0")
 _FLAGS = {"true": 1.0, "false": 0.0}
 # theta[1,2] from R and ArviZ, theta.1.2 from CmdStan, and theta.1.2. from R's data.frame.
-_ENTRY = re.compile(r"(.+?)\s*\[(.+)\]|(.+?)\.(\d+(?:\.\d+)*)\.?")
+_BRACKETED = re.compile(r"(.+?)\s*\[(.+)\]")
+_DOTTED = re.compile(r"(.+?)\.(\d+(?:\.\d+)*)\.?")
 
 
 def read_csv(path: Path) -> xr.Dataset:
@@ -157,13 +158,8 @@ def _rows_by_chain(path: Path, columns: dict[str, np.ndarray], lines: np.ndarray
 def _dataset(columns: dict[str, np.ndarray], rows: np.ndarray) -> xr.Dataset:
     entries: dict[str, dict[tuple[str, ...], str]] = defaultdict(dict)
     for heading in columns:
-        name, index = heading, []
-        if entry := _ENTRY.fullmatch(heading):
-            name, index = (
-                entry[1] or entry[3],
-                re.split(r",|\]\[", entry[2]) if entry[1] else entry[4].split("."),
-            )
-        entries[name][tuple(part.strip() for part in index)] = heading
+        name, index = _entry(heading)
+        entries[name][index] = heading
 
     variables = {}
     for name, headings in entries.items():
@@ -176,6 +172,15 @@ def _dataset(columns: dict[str, np.ndarray], rows: np.ndarray) -> xr.Dataset:
         else:
             variables[name] = _array(name, [_axis(labels) for labels in axes], headings, columns, rows)
     return xr.Dataset(variables)
+
+
+def _entry(heading: str) -> tuple[str, tuple[str, ...]]:
+    """The variable's name, and the entry's index as written."""
+    if bracketed := _BRACKETED.fullmatch(heading):
+        return bracketed[1], tuple(part.strip() for part in re.split(r",|\]\[", bracketed[2]))
+    if dotted := _DOTTED.fullmatch(heading):
+        return dotted[1], tuple(dotted[2].split("."))
+    return heading, ()
 
 
 def _axis(texts: list[str]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A model file's vectors and matrices, whose entries are numbers or the names of columns."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -38,9 +39,14 @@ def shape_of(key: str, value: Any) -> tuple[int, ...]:
     return (len(value), *next(iter(shapes), ()))
 
 
+def require_room(key: str, shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > MAX_ENTRIES:
+        raise ValueError(f"{key} would have shape {shape}, past the limit of {MAX_ENTRIES:,} entries")
+
+
 @dataclass(frozen=True)
 class Columns:
-    """Turns entries into arrays with a leading axis over the table's rows. What names no column stays as it is.
+    """Turns entries into arrays with a leading axis over the rows. What names no column stays as it is.
 
     `needed` says where a cell must be filled: (rows,), or (rows, m) for each measured series. Its length
     is the number of rows used.
@@ -57,6 +63,7 @@ class Columns:
         if not varies(value):
             return value
         if isinstance(value, str):
+            require_room(key, (len(needed), *shape))
             value = _diagonal([value] * shape[0])
         return self.stack(key, value if len(shape_of(key, value)) > 1 else [value], needed)
 
@@ -65,6 +72,7 @@ class Columns:
             return value
         if isinstance(value, dict):
             return value | {"times": self.covariance(key, value["times"], size, needed)}
+        require_room(key, (len(needed), size, size))
         if len(shape := shape_of(key, value)) < 2:
             value = _diagonal(value if shape else [value] * size)
         if shape_of(key, value) != (size, size):
@@ -79,10 +87,7 @@ class Columns:
         """(rows, *shape). With no `needed`, an empty cell is a gap."""
         shape = shape_of(key, value)
         rows = len(self.table.rows if needed is None else needed)
-        if rows * np.prod(shape) > MAX_ENTRIES:
-            raise ValueError(
-                f"{key} would have {rows:,} x {shape} entries, past the limit of {MAX_ENTRIES:,}"
-            )
+        require_room(key, (rows, *shape))
         if needed is not None and needed.shape[1:] != shape[: needed.ndim - 1]:
             raise ValueError(f"{key} has shape {shape}, but y has {needed.shape[1]} columns")
         stacked = np.empty((rows, *shape))

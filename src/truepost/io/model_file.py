@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from truepost.io.entries import Columns, column_names, shape_of, varies
+from truepost.io.entries import Columns, column_names, require_room, shape_of, varies
 from truepost.io.table import read_table
 from truepost.io.text import read_text, suggestion
 from truepost.statements.prior import FAMILIES
@@ -54,7 +54,7 @@ def read_model(path: Path) -> Regression | Trajectory:
     keys = read_keys(path)
     try:
         return _model(path, keys)
-    except ValueError as error:
+    except (ValueError, OverflowError, RecursionError) as error:
         raise ValueError(f"{path}: {error}") from None
 
 
@@ -83,7 +83,10 @@ def _check_keys(keys: dict[str, Any]) -> None:
         elif key in _MAY_BE_UNKNOWN and isinstance(value, dict):
             _check_prior_keys(key, value)
         elif value is not None:
-            shape_of(key, value)
+            shape = shape_of(key, value)
+            # A list as long as the state or the coefficients brings square matrices of that size with it.
+            if shape and key not in ("y", "noise_sd") and (key != "X" or "data" in keys or len(shape) > 1):
+                require_room(f"a covariance to match {key}", (shape[-1], shape[-1]))
             if key in _CONSTANT and varies(value):
                 flat = ', or be "flat"' if key == "prior_cov" else ""
                 raise ValueError(f"{key} must hold numbers{flat}; got {next(column_names(value))!r}")
@@ -164,16 +167,16 @@ def _trajectory(arguments: dict[str, Any], columns: Columns | None) -> dict[str,
     m = y.shape[1]
     n = next((shape[-1] for shape in shapes if shape), m)
     seen, moves = ~np.isnan(y), np.ones(len(y) - 1, dtype=bool)
-    for key, read, size, needed in (
-        ("transition", columns.matrix, (n, n), moves),
-        ("inputs", columns.vector, n, moves),
-        ("process_cov", columns.covariance, n, moves),
-        ("observation", columns.matrix, (m, n), seen),
-        ("observation_offset", columns.vector, m, seen),
-        ("observation_cov", columns.covariance, m, seen),
-    ):
-        if key in arguments:
-            arguments[key] = read(key, arguments[key], size, needed)  # type: ignore[operator]
-    if "time" in arguments:
-        arguments["time"] = columns.table.times
-    return {"series": series} | arguments | {"y": y}
+    return arguments | {
+        "y": y,
+        "transition": columns.matrix("transition", arguments["transition"], (n, n), moves),
+        "inputs": columns.vector("inputs", arguments.get("inputs"), n, moves),
+        "process_cov": columns.covariance("process_cov", arguments["process_cov"], n, moves),
+        "observation": columns.matrix("observation", arguments["observation"], (m, n), seen),
+        "observation_offset": columns.vector(
+            "observation_offset", arguments.get("observation_offset"), m, seen
+        ),
+        "observation_cov": columns.covariance("observation_cov", arguments["observation_cov"], m, seen),
+        "time": columns.table.times,
+        "series": arguments.get("series", series),
+    }

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -50,17 +50,17 @@ def parse_numbers(
     cells: Sequence[str], delimiter: str, mark: str | None, place: Callable[[int], str]
 ) -> Array:
     """All cells share one decimal mark: `mark`, or else the one that they settle. `place` locates a cell."""
-    mark = mark or _decimal_mark(cells, delimiter, place)
-    numbers = np.empty(len(cells))
-    for index, cell in enumerate(cells):
-        if (number := parse_number(cell, mark)) is None:
-            beside = f" where the decimal mark is {mark!r}" if is_number(cell) else ""
-            raise ValueError(f"{place(index)}: {cell[:40]!r} is not a number{beside}")
-        numbers[index] = number
-    return numbers
+    mark = mark or decimal_mark(cells, delimiter, place)
+    numbers = [parse_number(cell, mark) for cell in cells]
+    if None in numbers:
+        cell = cells[index := numbers.index(None)]
+        beside = f" where the decimal mark is {mark!r}" if is_number(cell) else ""
+        raise ValueError(f"{place(index)}: {cell[:40]!r} is not a number{beside}")
+    return np.array(numbers, dtype=float)
 
 
-def _decimal_mark(cells: Sequence[str], delimiter: str, place: Callable[[int], str]) -> str:
+def decimal_mark(cells: Iterable[str], delimiter: str, place: Callable[[int], str]) -> str:
+    """The first cell that is a number with only one of the marks settles it."""
     usual, doubtful = USUAL_MARK[delimiter], None
     for index, cell in enumerate(cells):
         if "." in cell or "," in cell:
@@ -68,10 +68,10 @@ def _decimal_mark(cells: Sequence[str], delimiter: str, place: Callable[[int], s
             if len(marks) == 1:
                 return marks[0]
             if marks and usual not in cell and cell.strip() != "." and doubtful is None:
-                doubtful = index
+                doubtful = index, cell
     if doubtful is not None:
         raise ValueError(
-            f"{place(doubtful)}: {cells[doubtful]!r} may hold a decimal mark or a thousands separator; "
+            f"{place(doubtful[0])}: {doubtful[1]!r} may hold a decimal mark or a thousands separator; "
             'in the model file, set decimal = "." or decimal = ","'
         )
     return usual

@@ -72,7 +72,7 @@ def image(name: str, figure: Figure) -> Image:
 
 
 def _with_palette(rgb: np.ndarray) -> PIL.Image.Image:
-    """In 64 colours, a third of the size. Each is the mean of its pixels, so that flat areas keep their hue."""
+    """In 64 colours, for a small file. Each is the mean of its pixels, so that flat areas keep their hue."""
     indexed = PIL.Image.fromarray(rgb).quantize(
         64, PIL.Image.Quantize.MAXCOVERAGE, dither=PIL.Image.Dither.NONE
     )

@@ -32,7 +32,7 @@ def label_entries(axis: Axis, layout: Layout, entries: Indices, most: int) -> No
     else:
         count = min(len(entries), most)
         places = ((np.arange(count) + 0.5) * len(entries) / count).astype(int)
-        axis.set_ticks(places, [label(layout.label(entries[i]), 17) for i in places])
+        axis.set_ticks(places, [label(layout.label(i), 17) for i in entries[places].tolist()])
 
 
 def _series(layout: Layout) -> tuple[list[str], Indices]:

@@ -44,7 +44,7 @@ def write_page(page: Page, out_dir: str | os.PathLike[str], data: Mapping[str, A
 
 
 def _replace_all(contents: dict[Path, bytes]) -> None:
-    """All the files or none: each is on the disk before any moves in, and a failure puts the earlier ones back."""
+    """All or none: every file is on the disk before any moves in, and a failure puts the old ones back."""
     token = secrets.token_hex(4)
     new, old = (
         {path: path.with_name(f".{path.name}.{token}.{end}") for path in contents} for end in ("new", "old")

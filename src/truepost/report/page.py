@@ -136,11 +136,10 @@ class Outcome:
             if self.anchor
             else html_text(self.name)
         )
+        lead = f"<strong>{name}: {html_text(self.verdict)}.</strong> {html_text(self.sentence)}"
         points = "".join(f"<li>{html_text(point)}</li>" for point in self.points)
-        return (
-            f'<div class="outcome {escape(self.verdict)}"><p><strong>{name}: {html_text(self.verdict)}.</strong> '
-            f"{html_text(self.sentence)}</p>{points and f'<ul>{points}</ul>'}</div>"
-        )
+        listed = points and f"<ul>{points}</ul>"
+        return f'<div class="outcome {escape(self.verdict)}"><p>{lead}</p>{listed}</div>'
 
     def markdown(self) -> str:
         lead = (

@@ -1,4 +1,4 @@
-"""The report's plots. Each draws one result on Matplotlib axes, the current ones by default, and returns them."""
+"""The report's plots. Each draws a result on Matplotlib axes, by default the current, and returns them."""
 
 from typing import Any, Literal
 
@@ -35,7 +35,7 @@ def plot_errors(result: Result, ax: Axes | None = None, *, moment: Literal["mean
         entries = np.arange(len(error))
         ax.axvline(0, color=EXACT, label="exact")
         ax.errorbar(error, entries, xerr=margin, fmt="o", ms=4, color=SAMPLED, label="sampled ± 2 MCSE")
-        ax.set_yticks(entries, [label(moments.layout.label(i), 22) for i in entries])
+        ax.set_yticks(entries, [label(moments.layout.label(i), 22) for i in entries.tolist()])
         ax.set(xlabel=words, ylim=(len(error) - 0.5, -0.5))
         ax.xaxis.set_major_locator(MaxNLocator(5))
     else:
@@ -89,7 +89,7 @@ def plot_pair(result: Result, ax: Axes | None = None, *, whitened: bool = False)
 
 
 def plot_fit(result: Result, ax: Axes | None = None, *, panel: int = 0) -> Axes:
-    """The fitted line, or one state's trajectory, with the data and the exact and sampled bands at two sds."""
+    """The fitted line, or one state's trajectory, with the data and both bands at two sds."""
     sketch = sketch_of(result)
     if sketch is None or not sketch.fits:
         raise ValueError("the fit needs a result that holds draws and a Regression or a Trajectory")
@@ -140,7 +140,7 @@ def plot_covariance(
 def plot_convergence(
     result: Result, ax: Axes | None = None, *, moment: Literal["mean", "covariance"] = "mean"
 ) -> Axes:
-    """The error against the number of draws on log axes, with the band of a right sampler that mixes alike."""
+    """The error against the number of draws on log axes, with the band of a right sampler."""
     evidence = _evidence(result)
     _require("moment", moment, ("mean", "covariance"))
     ax, curve = _axes(ax), evidence.mean_convergence if moment == "mean" else evidence.cov_convergence

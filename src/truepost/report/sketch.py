@@ -50,9 +50,12 @@ def sketch(model: Regression | Trajectory, evidence: Evidence | None) -> Sketch:
     fits: list[Fit] = []
     note = ""
     if evidence is not None and model.layout.names[0] in evidence.moments.layout.names:
-        is_regression = isinstance(model, Regression)
         with np.errstate(all="ignore"):
-            fits, note = _regression_fits(model, evidence) if is_regression else _state_fits(model, evidence)
+            if isinstance(model, Regression):
+                fits, note = _regression_fits(model, evidence)
+            else:
+                fits, note = _state_fits(model, evidence.moments)
+    # Panels stand in pairs.
     if len(fits) % 2:
         fits.append(_minus_exact(max(fits, key=lambda fit: fit.data_y.size)))
     if any(np.isnan(fit.exact_sd).all() for fit in fits):
@@ -86,8 +89,7 @@ def _spread(count: int, most: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
-def _state_fits(model: Trajectory, evidence: Evidence) -> tuple[list[Fit], str]:
-    moments = evidence.moments
+def _state_fits(model: Trajectory, moments: Moments) -> tuple[list[Fit], str]:
     flats = (moments.exact_mean, moments.exact_sd, moments.mean, moments.sd, error_sizes(moments))
     *columns, errors = (moments.layout.split(flat)["x"] for flat in flats)
     T, n = errors.shape
@@ -123,10 +125,9 @@ def _state_fits(model: Trajectory, evidence: Evidence) -> tuple[list[Fit], str]:
         unknown = np.full(len(steps), np.nan)
         name = str(model.series[0]) if model.series else "y[:, 0]"
         fits.append(_fit(axis, name, [exact, unknown, sampled, unknown], x, y[:, :1]))
-    cut = [f"{len(steps)} of {T:,} steps"] * (len(steps) < T) + [f"{len(states)} of {n} states"] * (
-        len(states) < n
-    )
-    return fits, f"Shown: {' and '.join(cut)}, around the largest error." if cut else ""
+    shown = ((len(steps), T, "steps"), (len(states), n, "states"))
+    cut = " and ".join(f"{count} of {total:,} {what}" for count, total, what in shown if count < total)
+    return fits, cut and f"Shown: {cut}, around the largest error."
 
 
 def _regression_fits(model: Regression, evidence: Evidence) -> tuple[list[Fit], str]:
@@ -171,5 +172,5 @@ def _fit(axis: dict[str, Any], name: str, columns: list[Array], data_x: Array, d
     """`data_y` has a row for each of `data_x`, and any number of columns."""
     data_x, data_y = np.broadcast_arrays(data_x, data_y.T)
     seen = np.isfinite(data_y)
-    moments = dict(zip(("exact_mean", "exact_sd", "mean", "sd"), columns, strict=True))
+    moments: dict[str, Any] = dict(zip(("exact_mean", "exact_sd", "mean", "sd"), columns, strict=True))
     return Fit(y_label=name, data_x=data_x[seen], data_y=data_y[seen], **moments, **axis)

@@ -77,7 +77,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
-        return np.where(np.isfinite(value), value.astype(object), None).tolist()
+        return np.ma.masked_invalid(value).tolist()
     if isinstance(value, np.number | np.bool_):
         value = value.item()
     if isinstance(value, float):

@@ -48,11 +48,11 @@ def _rounded_up(bound: float) -> float:
     return math.ceil(round(bound / step, 9)) * step
 
 
-def shown_entries(moments: Moments) -> np.ndarray:
+def _shown_entries(moments: Moments) -> list[int]:
     """All entries if they are few, and otherwise the worst first."""
     if moments.layout.size <= MAX_ENTRIES:
-        return np.arange(moments.layout.size)
-    return np.argsort(-error_sizes(moments), kind="stable")[:MAX_ENTRIES]
+        return list(range(moments.layout.size))
+    return np.argsort(-error_sizes(moments), kind="stable")[:MAX_ENTRIES].tolist()
 
 
 def moments_table(moments: Moments) -> Table:
@@ -62,7 +62,7 @@ def moments_table(moments: Moments) -> Table:
             *_compared(moments.exact_mean[index], moments.mean[index], moments.mean_mcse[index]),
             *_compared(moments.exact_sd[index], moments.sd[index], moments.sd_mcse[index]),
         )
-        for index in shown_entries(moments)
+        for index in _shown_entries(moments)
     ]
     return Table(("entry", "exact mean", "sampled ± MCSE", "z", "exact sd", "sampled ± MCSE", "z"), rows)
 

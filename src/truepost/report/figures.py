@@ -1,0 +1,90 @@
+"""The part of a report that shows one result's draws: its figures, with their captions."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from statistics import NormalDist
+from typing import Any
+
+from truepost.report import plots
+from truepost.report.canvas import PANEL, panel
+from truepost.report.page import Block, Figure, Heading, Image, Paragraph
+from truepost.report.sketch import Sketch
+from truepost.report.summary import MAX_ENTRIES, moments_table
+from truepost.results import Evidence, Result
+
+
+def evidence_blocks(result: Result, evidence: Evidence, sketch: Sketch | None) -> Iterator[Block]:
+    if sketch is not None and sketch.fits:
+        yield from _fit(result, sketch)
+    yield from _moments(result, evidence)
+    yield from _covariances(result, evidence)
+    yield Heading("Convergence", 3)
+    yield Figure(
+        [
+            _draw(result, f"convergence of the {moment}s", plots.plot_convergence, moment=moment)
+            for moment in ("mean", "covariance")
+        ],
+        "The root-mean-square error, in units of the exact sds. A right sampler that mixes like this one "
+        "follows the 95% band, with a slope of about -0.5. A biased one levels off at its bias.",
+    )
+
+
+def _draw(
+    result: Result, name: str, plot: Callable[..., Any], size: tuple[float, float] = PANEL, **options: Any
+) -> Image:
+    return panel(f"{result.name[:30]}: {name}", partial(plot, result, **options), size)
+
+
+def _fit(result: Result, sketch: Sketch) -> Iterator[Block]:
+    yield Heading("The fit", 3)
+    caption = "The mean with two sds on each side, exact and sampled. These leave out the noise of the data."
+    yield Figure(
+        [_draw(result, fit.y_label, plots.plot_fit, panel=i) for i, fit in enumerate(sketch.fits)],
+        f"{caption} {sketch.note}".strip(),
+    )
+
+
+def _moments(result: Result, evidence: Evidence) -> Iterator[Block]:
+    size = evidence.moments.layout.size
+    about = "z is the error in Monte Carlo standard errors (MCSE)."
+    if size > MAX_ENTRIES:
+        chance = NormalDist().inv_cdf(1 - 0.025 / (2 * size))
+        about = (
+            f"The {MAX_ENTRIES} entries of {size:,} with the largest errors. {about} "
+            f"Among so many, chance alone can give a z near {chance:.1f}."
+        )
+    yield Heading("Means and sds", 3)
+    yield Paragraph(about)
+    yield moments_table(evidence.moments)
+    shape = (PANEL[0], min(PANEL[1], 1.1 + 0.25 * size))
+    yield Figure(
+        [_draw(result, f"errors of the {m}s", plots.plot_errors, shape, moment=m) for m in ("mean", "sd")],
+        "Sampled minus exact. About one right value in twenty is more than two MCSEs off, and correlated "
+        "entries stray together.",
+    )
+
+
+def _covariances(result: Result, evidence: Evidence) -> Iterator[Block]:
+    size, held = evidence.moments.layout.size, len(evidence.covariances.indices)
+    yield Heading("Covariances", 3)
+    yield Figure(
+        [
+            _draw(result, f"covariance, {which}", plots.plot_covariance, (3, 2.6), which=which)
+            for which in ("exact", "sampled", "difference")
+        ],
+        "Both covariances are divided by the exact sds, so the exact one is a correlation. Columns are in "
+        "the order of the rows." + (f" Shown: {held} of {size:,} entries." if held < size else ""),
+    )
+    if len(set(evidence.covariances.worst_pair)) == 1:
+        yield Figure(
+            [_draw(result, "draws", plots.plot_pair)], "Some draws, with the mean and two sds each side."
+        )
+        return
+    yield Figure(
+        [
+            _draw(result, "worst pair", plots.plot_pair),
+            _draw(result, "worst pair, whitened", plots.plot_pair, whitened=True),
+        ],
+        "The pair whose correlation is furthest off: some of its draws, and each covariance's ellipses at "
+        "one and two sds. Whitened, the exact ones are circles.",
+    )

@@ -16,9 +16,9 @@ from truepost.results import Evidence, Result
 MAX_LABELLED = 12
 MAX_WRITTEN = 4
 
-# The sampled line is dashed and thinner, so that both show where they coincide.
-_EXACT_LINE: dict[str, Any] = {"color": EXACT, "lw": 2}
-_SAMPLED_LINE: dict[str, Any] = {"color": SAMPLED, "lw": 1.2, "ls": "--"}
+# The sampled line has long gaps, so that both show where they coincide.
+_EXACT_LINE: dict[str, Any] = {"color": EXACT, "lw": 1.5}
+_SAMPLED_LINE: dict[str, Any] = {"color": SAMPLED, "lw": 1.6, "ls": (0, (3.5, 3.5))}
 _DRAWS: dict[str, Any] = {"color": "#8c8c8c", "marker": ".", "ls": "", "ms": 3.5, "mew": 0, "label": "draws"}
 
 
@@ -220,7 +220,7 @@ def _drawable(values: Array) -> Array:
 
 def _legend(ax: Axes) -> Axes:
     """Above the axes, where it can hide nothing."""
-    spacing = {"borderaxespad": 0.1, "columnspacing": 1, "handlelength": 1.5, "handletextpad": 0.4}
+    spacing = {"borderaxespad": 0.1, "columnspacing": 1, "handlelength": 2, "handletextpad": 0.4}
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1.0), ncols=3, frameon=False, **spacing)
     return ax
 

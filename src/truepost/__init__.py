@@ -17,12 +17,15 @@ _HOMES = {
     "grid_filter": "exact.grid_filter",
     "catalogue": "io.catalogue",
     "load": "io.catalogue",
+    "power": "studies.power",
     "read_draws": "io.draws",
     "read_results": "report",
     "sample": "api.sample",
     "solve": "api.solve",
     "to_pymc": "twins",
     "validate": "api.validate",
+    "write_comparison": "report.compare",
+    "write_power": "report.power",
     "write_report": "report",
 }
 

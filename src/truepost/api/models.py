@@ -15,4 +15,6 @@ def require_model(model: Any) -> None:
 
     if not isinstance(model, BaseModel):
         hint = f"; did you mean truepost.load({model!r})?" if isinstance(model, str) else ""
-        raise ValueError(f"expected a Regression, a Trajectory or a pm.Model; got {type(model).__name__}{hint}")
+        raise ValueError(
+            f"expected a Regression, a Trajectory or a pm.Model; got {type(model).__name__}{hint}"
+        )

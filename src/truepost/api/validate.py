@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from truepost.api.check import check
+from truepost.api.check import check, require_rates
 from truepost.api.check_model import check_model
 from truepost.api.models import Statement
 from truepost.api.sample import require_counts, runner, twin_target
@@ -45,8 +45,7 @@ def validate(
     require_counts(chains=chains, draws=draws, seed=seed, max_draws=draws if max_draws is None else max_draws)
     if max_draws is not None and max_draws < draws:
         raise ValueError(f"max_draws ({max_draws}) must be at least draws ({draws})")
-    if not (0 < alpha < 1 and tolerance > 0):
-        raise ValueError(f"alpha must be in (0, 1) and tolerance positive; got {alpha} and {tolerance}")
+    require_rates(alpha, tolerance)
     record = Run(sampler_name(sampler), None, int(seed), rounds=0, seconds=0.0)
     exact = solve(model)
     about: dict[str, Any] = {"name": model.name or "PyMC model", "alpha": alpha}

@@ -19,7 +19,7 @@ from truepost.layout import Array
 from truepost.sampling.target import Request, Runner, Sampled, Target
 
 # ADVI gets its best chance: a falling step size, and the average of its last iterates.
-ADVI_STEP_SIZES = np.geomspace(0.1, 0.0005, 40_000)
+ADVI_STEP_SIZES = np.geomspace(0.1, 0.001, 20_000)
 ADVI_AVERAGED = 10_000
 PROPOSAL_DEGREES_OF_FREEDOM = 5
 PROPOSALS_PER_DRAW = 4
@@ -28,14 +28,15 @@ PROPOSALS_PER_DRAW = 4
 def advi(target: Target, full_rank: bool = False) -> Runner:
     inference = (pm.FullRankADVI if full_rank else pm.ADVI)(model=target.model)
     approximation, step_size = inference.approx, pytensor.shared(0.0)
-    step = inference.objective.step_function(obj_optimizer=pm.adam(learning_rate=step_size), score=False)
+    # Without `score`, PyMC never advances the generator, and every step sees the same noise.
+    step = inference.objective.step_function(obj_optimizer=pm.adam(learning_rate=step_size), score=True)
     rngs = [shared for shared in step.get_shared() if isinstance(shared.type, RandomType)]
     fresh = {shared: shared.get_value() for shared in step.get_shared() if shared not in rngs}
     group = approximation.groups[0]
     moments = pm.compile([], [group.mean, group.L if full_rank else group.std])
     slices = [group.ordering[value.name][1] for value in target.model.value_vars]
     to_tree = target.compile_tree()
-    step()  # compiles
+    step(), moments()  # the first calls compile
 
     def run(request: Request) -> Sampled:
         for shared, value in fresh.items():
@@ -113,9 +114,7 @@ def _compile_mode(
     """Finds the mode, and a root of the inverse of minus the exact Hessian there."""
     logp, flat = target.log_density
     direction = flat.type()
-    hessian_times = pm.compile(
-        [flat, direction], pt.grad(pt.grad(logp, flat) @ direction, flat), on_unused_input="ignore"
-    )
+    hessian_times = target.compile([flat, direction], pt.grad(pt.grad(logp, flat) @ direction, flat))
 
     def curvature(position: Array) -> Array:
         return -np.array([hessian_times(position, unit) for unit in np.eye(len(position))])

@@ -1,6 +1,7 @@
 """Adapters for the libraries' Markov chain samplers, each at its own default warm-up."""
 
 import os
+import sys
 import time
 from functools import cache, partial
 from typing import Any
@@ -40,7 +41,8 @@ def _pymc(target: Target, model: pm.Model, step: pm.Metropolis | None = None) ->
         tree = sample(
             draws=request.draws,
             chains=request.chains,
-            cores=request.cores or min(request.chains, os.cpu_count() or 1),
+            # PyMC forks for more cores, which can deadlock beside JAX's threads.
+            cores=1 if "jax" in sys.modules else request.cores or min(request.chains, os.cpu_count() or 1),
             random_seed=request.seed,
             quiet=not request.progress,
         )
@@ -55,6 +57,7 @@ def nutpie_nuts(target: Target, adaptation: Any = "diag") -> Runner:
     import nutpie
 
     compiled = nutpie.compile_pymc_model(target.model, var_names=target.names)
+    compiled.initial_point_func(0)  # compiles
 
     def run(request: Request) -> Sampled:
         start = time.perf_counter()
@@ -94,7 +97,7 @@ def numpyro_nuts(target: Target) -> Runner:
     start_point, to_tree = target.compile_start(), target.compile_tree()
 
     @cache
-    def compiled_chain(draws: int) -> Any:
+    def compiled_chain(draws: int) -> tuple[Any, float]:
         # NumPyro's own driver compiles inside its run, where that time cannot be told apart.
         def chain(key: Any, start: Any) -> Any:
             kernel = NUTS(potential_fn=lambda position: -jax_logp(position)[0])
@@ -107,10 +110,13 @@ def numpyro_nuts(target: Target) -> Runner:
                 1
             ]
 
-        return jax.jit(chain).lower(jax.random.PRNGKey(0), target.flatten(target.point)).compile()
+        start = time.perf_counter()
+        compiled = jax.jit(chain).lower(jax.random.PRNGKey(0), target.flatten(target.point)).compile()
+        return compiled, time.perf_counter() - start
 
     def run(request: Request) -> Sampled:
-        chain, rng = compiled_chain(request.draws), np.random.default_rng(request.seed)
+        chain, compile_seconds = compiled_chain(request.draws)
+        rng = np.random.default_rng(request.seed)
         start = time.perf_counter()
         chains = [
             chain(jax.random.PRNGKey(rng.integers(2**31)), start_point(rng)) for _ in range(request.chains)
@@ -118,6 +124,6 @@ def numpyro_nuts(target: Target) -> Runner:
         positions, steps, diverging = (np.array(part) for part in zip(*chains, strict=True))
         seconds, kept = time.perf_counter() - start, np.s_[:, NUMPYRO_WARMUP:]
         tree = to_tree(positions[kept], n_steps=steps[kept], diverging=diverging[kept])
-        return Sampled(tree, seconds, int(steps.sum()))
+        return Sampled(tree, seconds, int(steps.sum()), {"compile_seconds": compile_seconds})
 
     return run

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import arviz_base
 import numpy as np
@@ -64,9 +65,15 @@ class Target:
         (logp,), flat = self.of_flat([self.model.logp()])
         return rewrite_pregrad(logp), flat
 
+    def compile(self, inputs: list[pt.TensorVariable], outputs: Any) -> Callable[..., Any]:
+        """A function of flat vectors. Numba compiles on the first call, which must not count as sampling."""
+        compiled = pm.compile(inputs, outputs, trust_input=True, on_unused_input="ignore")
+        compiled(*(self.flatten(self.point) for _ in inputs))
+        return compiled
+
     def compile_density(self) -> Callable[[Array], tuple[float, Array]]:
         logp, flat = self.log_density
-        compiled = pm.compile([flat], [logp, pt.grad(logp, flat)], trust_input=True)
+        compiled = self.compile([flat], [logp, pt.grad(logp, flat)])
         shape = self.flatten(self.point).shape
 
         def value_and_gradient(position: Array) -> tuple[float, Array]:
@@ -81,6 +88,7 @@ class Target:
     def compile_start(self) -> Callable[[np.random.Generator], Array]:
         """PyMC's own starting point: the prior's support point, with a jitter."""
         jittered = make_initial_point_fn(model=self.model, jitter_rvs=set(self.model.free_RVs))
+        jittered(0)  # compiles
         return lambda rng: self.flatten(jittered(int(rng.integers(2**30))))
 
     def compile_tree(self) -> Callable[..., xr.DataTree]:
@@ -88,7 +96,7 @@ class Target:
         outputs, flat = self.of_flat(
             self.model.replace_rvs_by_values([self.model[name] for name in self.names])
         )
-        expand = pm.compile([flat], outputs)
+        expand = self.compile([flat], outputs)
 
         def tree(positions: Array, **stats: Array) -> xr.DataTree:
             columns = zip(*(expand(position) for chain in positions for position in chain), strict=True)

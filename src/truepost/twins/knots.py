@@ -18,8 +18,8 @@ from truepost.statements.trajectory import Trajectory
 from truepost.twins.factors import at, factor, gap_patterns
 from truepost.twins.residuals import Block, Residuals, declare, whitened_measurements
 
-# A knot goes where the drift since the last one, summed over the measurements, reaches this many noise variances.
-KNOT_SIGNAL = 6.0
+# A knot goes where the drift since the last one, summed over a series, reaches this many noise variances.
+KNOT_SIGNAL = 2.0
 # With an unknown noise sd that ratio is unknown too, so the knots are this many steps apart.
 UNKNOWN_SPACING = 4
 # A knot's entry is a coordinate only if this share of its noise is its own, and not that of other entries.

@@ -57,7 +57,7 @@ def typical_sd(prior: Prior) -> float:
 
 
 def observe(y: Array, mean: pt.TensorVariable, covs: Array, sd: pt.TensorVariable, name: str) -> None:
-    """y[k] ~ N(mean[k], sd² covs[k]) for the entries that are there: one variable for each pattern of gaps."""
+    """y[k] ~ N(mean[k], sd² covs[k]) for the entries that are there: a variable for each pattern of gaps."""
     patterns = gap_patterns(y)
     for rows, entries in patterns:
         label = "y" if len(patterns) == 1 else "y_" + "_".join(map(str, entries))

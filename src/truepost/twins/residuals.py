@@ -44,7 +44,7 @@ class Residuals:
 def whitened_measurements(
     y: Array, predictions: sparse.csr_array, covs: Array
 ) -> tuple[sparse.csr_array, sparse.csr_array, float]:
-    """For y, (N, m), with row noises `covs`: its white residuals, its exact constraints, and their log scale."""
+    """For y, (N, m), with row noises `covs`: white residuals, exact constraints, and their log scale."""
     m, width = y.shape[1], predictions.shape[1]
     errors = predictions - sparse.csr_array(np.nan_to_num(y).reshape(-1, 1)) @ sparse.eye_array(1, width)
     whiteners, nulls, order, log_det = [], [], [], 0.0
@@ -58,7 +58,8 @@ def whitened_measurements(
     if not order:
         return errors[:0], errors[:0], 0.0
     errors = errors[np.concatenate(order)]
-    white, exact = (sparse.csr_array(sparse.block_diag(parts) @ errors) for parts in (whiteners, nulls))
+    empty = sparse.coo_array((0, 0))  # makes the result a sparse array, and not a matrix
+    white, exact = (sparse.block_diag([empty, *parts], "csr") @ errors for parts in (whiteners, nulls))
     return white, exact, log_det
 
 

@@ -42,7 +42,7 @@ def non_centred(model: Trajectory) -> None:
     if T > 1:
         later = pytensor.scan(
             lambda A_k, push, x_k: A_k @ x_k + push,
-            sequences=[np.broadcast_to(A, (T - 1, n, n)).copy(), u + sds.get("process_sd", 1.0) * noise[1:]],
+            sequences=[pt.broadcast_to(A, (T - 1, n, n)), u + sds.get("process_sd", 1.0) * noise[1:]],
             outputs_info=[x[0]],
             return_updates=False,
         )

@@ -1,0 +1,108 @@
+"""The command line's grammar."""
+
+from argparse import ArgumentParser
+from collections.abc import Callable
+from typing import Any
+
+from truepost.cli import commands, studies
+
+_MODEL = "a catalogue name, or the path of a model file"
+_SAMPLERS = (
+    "nutpie, nutpie-low-rank, pymc, numpyro, metropolis, advi, full-rank-advi, laplace, importance, "
+    "or your own as package.module:function"
+)
+_FORMS = ("auto", "centred", "non-centred")
+_FOLDER = "truepost-report"
+
+
+def parser() -> ArgumentParser:
+    root = ArgumentParser(
+        "truepost",
+        description="Is my sampler right? Check MCMC draws against the exact posterior.",
+        epilog="Exit status: 0 pass, 1 fail, 2 bad input, 3 inconclusive, 4 a crash.",
+    )
+    subparsers = root.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        sub = subparsers.add_parser(name, help=function.__doc__, description=function.__doc__)
+        sub.add_argument("--json", action="store_true", help="print the result alone, as JSON")
+        sub.set_defaults(command=function)
+
+        def add(*names: str, help: str, **options: Any) -> None:
+            shown = "" if options.get("default") is None else " (default: %(default)s)"
+            sub.add_argument(*names, help=help + shown, **options)
+
+        return add
+
+    add = command("run", commands.run)
+    _sampling_options(add)
+    add("--sampler", default="nutpie", metavar="NAME", help=_SAMPLERS)
+    add("--parameterisation", default="auto", choices=_FORMS, help="the twin's form")
+    add("--max-draws", type=int, metavar="N", help="the longest that a chain may grow (default: 16 x draws)")
+    add("--seed", type=int, default=1, metavar="N", help="the random seed")
+    _verdict_options(add, "a right sampler fails the whole run at most alpha squared of the time")
+    _out_option(add, _FOLDER)
+
+    add = command("solve", commands.solve)
+    add("model", metavar="MODEL", help=_MODEL)
+    add("--method", help="covariance, information, map or kalman; for a regression, batch or recursive")
+
+    add = command("check", commands.check)
+    add("files", nargs="+", metavar="FILE", help="draws: netCDF, Zarr, npz, CmdStan CSV or plain CSV")
+    add("--model", required=True, help=_MODEL)
+    add(
+        "--name", action="append", metavar="THEIRS=OURS", help="maps a variable, as in beta=theta; repeatable"
+    )
+    _verdict_options(add, "right draws fail at most this often")
+    _out_option(add, None)
+
+    add = command("compare", studies.compare)
+    _sampling_options(add)
+    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    add("--methods", **many, metavar="NAME", help=f"exact (the control), {_SAMPLERS} (default: all)")
+    add("--parameterisations", **many, choices=_FORMS, help="the twins' forms (default: auto)")
+    add("--seeds", **many, type=int, metavar="N", help="one run for each (default: 1)")
+    add(
+        "--accuracy",
+        type=float,
+        default=0.01,
+        metavar="SDS",
+        help="the standard error to time each method to",
+    )
+    add("--time-limit", type=float, default=600, metavar="SECONDS", help="for each cell, with compilation")
+    _executor_options(add)
+    _out_option(add, f"{_FOLDER}/compare")
+
+    add = command("power", studies.power)
+    add("--repeats", type=int, default=1000, metavar="N", help="simulations in each cell")
+    add("--only", action="append", metavar="PHRASE", help="only the cases that hold this phrase; repeatable")
+    add("--seed", type=int, default=1, metavar="N", help="the random seed")
+    _executor_options(add)
+    _out_option(add, f"{_FOLDER}/power")
+
+    add = command("lessons", studies.lessons)
+    add("names", nargs="*", metavar="LESSON", help="which to render (default: all)")
+    _out_option(add, f"{_FOLDER}/lessons")
+
+    command("list", commands.list_models)
+    return root
+
+
+def _sampling_options(add: Callable[..., Any]) -> None:
+    add("models", nargs="*", metavar="MODEL", help=f"{_MODEL} (default: the whole catalogue)")
+    add("--chains", type=int, default=4, metavar="N", help="independent chains")
+    add("--draws", type=int, default=1000, metavar="N", help="in each chain, after warm-up")
+
+
+def _verdict_options(add: Callable[..., Any], alpha: str) -> None:
+    add("--alpha", type=float, default=0.01, help=alpha)
+    add("--tolerance", type=float, default=0.3, help="the error that a pass must rule out, in posterior sds")
+
+
+def _executor_options(add: Callable[..., Any]) -> None:
+    add("--workers", type=int, metavar="N", help="local processes (default: one for each core)")
+    add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead")
+
+
+def _out_option(add: Callable[..., Any], default: str | None) -> None:
+    add("--out", default=default, metavar="DIR", help="the folder for the report")

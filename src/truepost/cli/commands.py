@@ -1,0 +1,140 @@
+"""The commands that give an answer or a verdict. Their docstrings are their help."""
+
+import math
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import truepost
+from truepost.cli.terminal import Answer, lines, table, warn
+from truepost.io.catalogue import catalogue, describe, load
+from truepost.report.folder import require_replaceable
+from truepost.report.stored import plain, results_to_dict
+from truepost.report.summary import outcome
+from truepost.results import Result
+
+# Over several models, the first of these that occurs is the verdict.
+EXIT_STATUS = {"fail": 1, "inconclusive": 3, "pass": 0}
+MAX_PRINTED_ENTRIES = 400
+
+
+def run(arguments: Namespace) -> Answer:
+    """Solve models exactly, sample their PyMC twins, give each a verdict and write a report."""
+    from truepost.api.check import require_rates
+
+    require_rates(arguments.alpha, arguments.tolerance)
+    require_replaceable(arguments.out)
+    models = [load(name) for name in arguments.models or catalogue()]
+    sampler = find_sampler(arguments.sampler)
+    results = []
+    for number, model in enumerate(models, 1):
+        warn(f"[{number}/{len(models)}] {model.name}: solving, compiling and sampling")
+        result = truepost.validate(
+            model,
+            sampler,
+            arguments.chains,
+            arguments.draws,
+            arguments.seed,
+            parameterisation=arguments.parameterisation,
+            # Each model fails a right sampler at most its alpha² of the time, and those rates add up.
+            alpha=arguments.alpha / math.sqrt(len(models)),
+            tolerance=arguments.tolerance,
+            max_draws=arguments.max_draws,
+            progress=sys.stderr.isatty(),
+        )
+        results.append(result)
+    page = truepost.write_report(results, arguments.out, command=arguments.command_line)
+    verdict = next(verdict for verdict in EXIT_STATUS if any(r.verdict == verdict for r in results))
+    return Answer(
+        lambda: f"{_verdicts(results)}\n\n{lines(f'Report: {page}')}",
+        lambda: {"verdict": verdict} | results_to_dict(results, arguments.command_line),
+        EXIT_STATUS[verdict],
+    )
+
+
+def check(arguments: Namespace) -> Answer:
+    """Hold draws from files against a model's exact posterior."""
+    if arguments.out is not None:
+        require_replaceable(arguments.out)
+    pairs = [pair.split("=") for pair in arguments.name or ()]
+    if any(len(pair) != 2 for pair in pairs):
+        raise ValueError(f"--name takes THEIRS=OURS, as in beta=theta; got {arguments.name}")
+    model, draws = load(arguments.model), truepost.read_draws(*arguments.files)
+    result = truepost.check(
+        draws, truepost.solve(model), arguments.alpha, arguments.tolerance, names=dict(pairs)
+    )
+    result = replace(result, name=model.name, model=model)
+    said = outcome(result)
+    text = [f"{said.name}: {said.verdict}. {said.sentence}", *(f"  - {point}" for point in said.points)]
+    if arguments.out is not None:
+        text.append(f"Report: {truepost.write_report(result, arguments.out, command=arguments.command_line)}")
+    return Answer(lambda: lines(*text), result.to_dict, EXIT_STATUS[result.verdict])
+
+
+def solve(arguments: Namespace) -> Answer:
+    """Print a model's exact posterior means and sds."""
+    model = load(arguments.model)
+    exact = truepost.solve(model, arguments.method)
+
+    def text() -> str:
+        def row(index: int) -> tuple[str, str, str]:
+            return exact.layout.label(index), f"{exact.flat_mean[index]:.10g}", f"{exact.flat_sd[index]:.6g}"
+
+        size, half = exact.layout.size, MAX_PRINTED_ENTRIES // 2
+        if size <= MAX_PRINTED_ENTRIES:
+            rows = [*map(row, range(size))]
+        else:
+            rows = [
+                *map(row, range(half)),
+                ("(--json has all)", "...", "..."),
+                *map(row, range(size - half, size)),
+            ]
+        evidence = "none under a flat prior" if exact.log_evidence is None else f"{exact.log_evidence:.10g}"
+        return f"{table(('entry', 'mean', 'sd'), rows)}\n\nlog evidence: {evidence}"
+
+    data = {"name": model.name, "mean": exact.mean, "sd": exact.sd, "log_evidence": exact.log_evidence}
+    return Answer(text, lambda: plain(data))
+
+
+def list_models(_: Namespace) -> Answer:
+    """List the catalogue's models."""
+    rows = [(name, describe(name)) for name in catalogue()]
+    header = ("name", "description")
+    return Answer(
+        lambda: table(header, rows, 2), lambda: [dict(zip(header, row, strict=True)) for row in rows]
+    )
+
+
+def find_sampler(name: str) -> Any:
+    """A method's name as it is, or the function that package.module:function names."""
+    if ":" not in name:
+        return name
+    sys.path.insert(0, str(Path.cwd()))  # as `python -m` does
+    try:
+        sampler = resolve_name(name)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise ValueError(f"cannot load the sampler {name}: {error}") from None
+    if not callable(sampler):
+        raise ValueError(f"the sampler {name} is not a function")
+    return sampler
+
+
+def _verdicts(results: Sequence[Result]) -> str:
+    rows = [
+        (
+            result.name,
+            result.run.sampler if result.run else "",
+            result.verdict,
+            "-" if result.bound is None else f"{math.ceil(100 * min(result.bound, 1e9)) / 100:.2f} sd",
+            f"{result.evidence.chains} x {result.evidence.draws}" if result.evidence else "-",
+            f"{result.run.seconds:.1f} s" if result.run else "",
+        )
+        for result in results
+    ]
+    findings = [f"{r.name}, {f.source}: {f}" for r in results for f in r.findings]
+    summary = table(("model", "sampler", "verdict", "error bound", "draws", "sampling"), rows, 3)
+    return f"{summary}\n\n{lines(*findings)}".rstrip()

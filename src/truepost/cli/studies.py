@@ -1,0 +1,74 @@
+"""The long commands. Their docstrings are their help."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from truepost.cli.commands import find_sampler
+from truepost.cli.terminal import Answer, lines, show_count, table
+from truepost.report.folder import require_replaceable
+
+
+def compare(arguments: Namespace) -> Answer:
+    """Rank inference methods against the exact posterior. An interrupted study resumes."""
+    from truepost.report.compare import comparison_tables, write_comparison
+    from truepost.studies.compare import compare
+
+    methods = arguments.methods and [find_sampler(name) for name in arguments.methods]
+    with _execution(arguments) as execution:
+        comparison = compare(
+            arguments.models or None,
+            methods,
+            arguments.parameterisations or ["auto"],
+            arguments.seeds or [1],
+            chains=arguments.chains,
+            draws=arguments.draws,
+            accuracy=arguments.accuracy,
+            time_limit=arguments.time_limit,
+            **execution,
+        )
+    page = write_comparison(comparison, arguments.out, command=arguments.command_line)
+
+    def text() -> str:
+        parts = [
+            f"{lines(model)}\n{table(shown.header, shown.rows, shown.text_columns)}"
+            for model, shown in comparison_tables(comparison).items()
+        ]
+        errors = [f"{row.model}, {row.method}: {row.error}" for row in comparison.rows if row.error]
+        return "\n\n".join([*parts, lines(*errors, f"Report: {page}")])
+
+    return Answer(text, comparison.to_dict)
+
+
+def power(arguments: Namespace) -> Answer:
+    """Measure the check's false alarms and detection rates by simulation."""
+    from truepost.report.power import power_summary, power_to_dict, write_power
+    from truepost.studies.power import power
+
+    with _execution(arguments) as execution:
+        study = power(arguments.repeats, arguments.seed, only=tuple(arguments.only or ()), **execution)
+    page, shown = write_power(study, arguments.out), power_summary(study)
+    text = f"{table(shown.header, shown.rows, shown.text_columns)}\n\n{lines(f'Report: {page}')}"
+    return Answer(lambda: text, lambda: power_to_dict(study))
+
+
+def lessons(arguments: Namespace) -> Answer:
+    """Run the lessons on conjugacy against sampling, and render them as pages."""
+    raise NotImplementedError
+
+
+@contextmanager
+def _execution(arguments: Namespace) -> Iterator[dict[str, Any]]:
+    """Where the cells run and are kept."""
+    options = {"folder": require_replaceable(arguments.out) / "cells", "progress": show_count}
+    if arguments.scheduler is None:
+        yield options | {"workers": arguments.workers}
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError("--scheduler needs truepost's optional extra [dask]") from None
+    with Client(arguments.scheduler) as client:
+        # Dask would take a second study's equal calls for the first one's.
+        yield options | {"executor": client.get_executor(pure=False)}

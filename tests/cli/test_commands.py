@@ -1,0 +1,128 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import truepost
+from truepost.cli import main
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        status = main(line.split())
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_run_prints_a_verdict_and_writes_a_report(command, tmp_path):
+    status, out, err = command("run line nile")
+    assert status == 0
+    assert [line.split()[:3] for line in out.splitlines()[1:3]] == [
+        [n, "nutpie", "pass"] for n in ("line", "nile")
+    ]
+    assert "[2/2] nile" in err
+    stored = json.loads((tmp_path / "truepost-report/results.json").read_text())
+    assert stored["command"] == "truepost run line nile"
+    assert sum(result["alpha"] ** 2 for result in stored["results"]) == pytest.approx(1e-4)
+    assert "data:image/png" in (tmp_path / "truepost-report/index.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("sampler", "status", "verdict"),
+    [("noisy", 0, "pass"), ("narrow", 1, "fail"), ("sticky", 3, "inconclusive")],
+)
+def test_the_status_is_the_verdict_and_json_stands_alone(command, sampler, status, verdict):
+    got, out, _ = command(f"run line --json --draws 2000 --max-draws 2000 --sampler toy_samplers:{sampler}")
+    assert (got, json.loads(out)["verdict"]) == (status, verdict)
+
+
+def test_a_model_fault_exits_with_1(command, monkeypatch):
+    from truepost.twins import to_pymc
+
+    monkeypatch.setattr(
+        "truepost.api.sample.to_pymc", lambda m, form: to_pymc(replace(m, noise_sd=0.15**2), form)
+    )
+    status, out, _ = command("run line")
+    assert status == 1
+    assert "line, model: " in out
+
+
+def test_a_crash_exits_with_4_and_leaves_earlier_results(command, tmp_path):
+    command("run line --sampler toy_samplers:independent --out out")
+    before = (tmp_path / "out/results.json").read_bytes()
+    status, _, err = command("run line --sampler toy_samplers:raising --out out")
+    assert status == 4
+    assert "a slip in the sampler" in err
+    assert (tmp_path / "out/results.json").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("run lime", "line"),
+        ("run line --sampler nuts", "sampler must be"),
+        ("run line --sampler nowhere:hmc", "cannot load the sampler"),
+        ("run line nile --alpha 1.2", "alpha"),
+        ("solve missing.toml", "missing.toml"),
+        ("solve line --method kalman", "kalman"),
+        ("check missing.nc --model line", "missing.nc"),
+        ("check a.npz --model line --name beta", "THEIRS=OURS"),
+        ("compare line --workers 0", "workers"),
+    ],
+)
+def test_bad_input_exits_with_2_and_names_the_cause(command, line, cause):
+    status, out, err = command(line)
+    assert (status, out) == (2, "")
+    assert cause in err
+    assert "Traceback" not in err
+
+
+def test_solve_gives_the_exact_moments(command):
+    solved = json.loads(command("solve nile --json")[1])
+    # Fulton (2017), computed there with statsmodels.
+    assert solved["mean"]["x"][0][0] == pytest.approx(1107.20389814, abs=1e-8)
+    assert solved["sd"]["x"][0][0] ** 2 == pytest.approx(4015.96493689, abs=1e-8)
+    assert "1107.203898" in command("solve nile")[1]
+
+
+def test_list_names_the_catalogue(command):
+    assert [model["name"] for model in json.loads(command("list --json")[1])] == list(truepost.catalogue())
+
+
+def test_check_reads_draws_under_other_names(command, tmp_path):
+    theta = truepost.solve(truepost.load("line")).sample((4, 1000), seed=1)["theta"]
+    np.savez("right.npz", beta=theta)
+    np.savez("shifted.npz", theta=theta + 0.02)
+    assert command("check right.npz --model line --name beta=theta --alpha 1e-4 --out out")[0] == 0
+    assert (tmp_path / "out/index.html").exists()
+    status, out, _ = command("check shifted.npz --model line")
+    assert status == 1
+    assert "too high" in out
+
+
+def test_compare_runs_on_a_dask_cluster_and_resumes_without_it(command):
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(
+        n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        status, out, _ = command(
+            f"compare line --methods exact --json --scheduler {cluster.scheduler_address}"
+        )
+    assert (status, json.loads(out)["rows"][0]["status"]) == (0, "finished")
+    assert command("compare line --methods exact --json")[1] == out
+
+
+def test_solving_loads_no_heavy_library():
+    heavy = {"pymc", "arviz", "xarray", "matplotlib", "pandas"}
+    code = "import sys; from truepost.cli import main; main(['solve', 'nile'])"
+    code += f"; assert not {heavy} & set(sys.modules)"
+    assert (
+        subprocess.run([sys.executable, "-c", code], stdout=subprocess.DEVNULL, check=False).returncode == 0
+    )

@@ -1,0 +1,20 @@
+import pytest
+
+import truepost
+
+EXACT = truepost.Gaussian([0, 1], [[1, 0.5], [0.5, 2]])
+DRAWS = EXACT.sample((4, 1000), seed=1)["x"]
+
+
+def test_right_draws_match():
+    assert truepost.testing.assert_matches(DRAWS, EXACT, alpha=1e-4).verdict == "pass"
+
+
+def test_the_findings_are_the_message():
+    with pytest.raises(AssertionError, match=r"x\[0\]: mean .* too high"):
+        truepost.testing.assert_matches(DRAWS + [0.5, 0], EXACT)  # noqa: RUF005
+
+
+def test_inconclusive_is_no_pass():
+    with pytest.raises(AssertionError, match="inconclusive"):
+        truepost.testing.assert_matches(DRAWS[:, :20], EXACT, alpha=1e-4)

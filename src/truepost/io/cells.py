@@ -171,7 +171,9 @@ def _read_regular(
     import pyarrow as pa
     from pyarrow import csv as arrow
 
-    data = body.rstrip("\r\n").encode()
+    blank_end = len(body[-99:]) - len(body[-99:].rstrip("\r\n"))
+    encoded = body.encode()
+    data = np.frombuffer(encoded, np.uint8, len(encoded) - blank_end)
     types = {str(p): pa.float64() for p in numeric} | {str(p): pa.string() for p in textual}
     try:
         table = arrow.read_csv(
@@ -191,7 +193,7 @@ def _read_regular(
         )
     except pa.ArrowInvalid:
         return None
-    lines = np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
+    lines = np.count_nonzero(data == ord("\n")) + 1
     if table.num_rows != lines or table.num_columns != len(numeric) + len(textual):
         return None
     numbers = np.empty((len(numeric), table.num_rows))
@@ -200,6 +202,6 @@ def _read_regular(
     if np.isnan(numbers).all(axis=0).any():
         return None
     rows = range(header.row + 1, header.row + 1 + table.num_rows)
-    last_line = data[data.rfind(b"\n") + 1 :].decode()
+    last_line = body[body.rfind("\n", 0, len(body) - blank_end) + 1 :]
     _refuse_footer(header, body, *next(split_rows(header.path, last_line, header.delimiter, rows[-1] - 1)))
     return Cells(rows, numbers, [column.to_pylist() for column in table.columns[len(numeric) :]])

@@ -90,17 +90,19 @@ class Columns:
         require_room(key, (rows, *shape))
         if needed is not None and needed.shape[1:] != shape[: needed.ndim - 1]:
             raise ValueError(f"{key} has shape {shape}, but y has {needed.shape[1]} columns")
-        stacked = np.empty((rows, *shape))
+        stacked = np.empty((*shape, rows))
         for position, entry in np.ndenumerate(np.array(value, dtype=object)):
             if isinstance(entry, str):
                 where = None if needed is None else needed[:, *position[: needed.ndim - 1]]
                 entry = self.table.numbers[entry] if where is None else self._filled(key, entry, where)
-            stacked[:, *position] = entry
-        return stacked
+            stacked[position] = entry
+        return np.moveaxis(stacked, -1, 0)
 
     def _filled(self, key: str, column: str, needed: np.ndarray) -> Array:
         numbers = self.table.numbers[column][: len(needed)]
         empty = np.isnan(numbers)
+        if not empty.any():
+            return numbers
         if (lacking := np.flatnonzero(empty & needed)).size:
             motion = len(needed) < len(self.table.rows)
             why = " for the motion from this row to the next" if motion else ""

@@ -55,7 +55,8 @@ def read_table(
     cells = read_cells(
         header, body, numeric, labels, decimal=decimal, empty_rows_are_steps=empty_rows_are_steps
     )
-    for column, index in np.argwhere(np.isinf(cells.numbers))[:1]:
+    if (infinite := np.isinf(cells.numbers)).any():
+        column, index = np.argwhere(infinite)[0]
         raise ValueError(f"{header.place(cells.rows[index], numeric[column])}: the number is not finite")
     times = _times(header, cells, labels[0], decimal) if labels else None
     return Table(path, cells.rows, dict(zip(columns, cells.numbers, strict=True)), times)

@@ -84,7 +84,7 @@ def refuse_perfect_fit(density: ScalarDensity, mode: Mode, typical: Array) -> No
     _, (mean,), (sd,) = density.with_moments(mode.point[None])
     shrunk = mode.point < typical - REACH / 2
     if shrunk.any() and ((sd > 0) & (sd < 16 * np.finfo(float).eps * np.abs(mean))).any():
-        raise _improper(density.supports, -1.0 * shrunk)
+        raise _improper(density.supports, np.where(shrunk, -1.0, 0.0))
 
 
 def _start(density: ScalarDensity, typical: Array) -> Array:

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import poch
 
-from truepost.exact.unknown.predict import StudentPrediction, as_rows
+from truepost.exact.regression.posterior import as_rows
+from truepost.exact.unknown.predict import StudentPrediction
 from truepost.exact.unknown.tails import gamma_quantile, gamma_score, t_quantile, t_score
 from truepost.exact.unknown.unit_fit import Basis
 from truepost.layout import Array, Indices, Layout

@@ -1,4 +1,4 @@
-"""Predictions at new rows of a regression whose noise is unknown."""
+"""The Student-t predictive of a conjugate regression."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaln, stdtr, stdtrit
 
-from truepost.arrays import as_floats
 from truepost.exact.regression.posterior import Prediction
 from truepost.layout import Array
 
@@ -36,12 +35,3 @@ class StudentPrediction(Prediction):
             raise ValueError(f"probability must lie between 0 and 1; got {probability}")
         half = self.scale * stdtrit(self.df, (1 + probability) / 2)
         return self.mean - half, self.mean + half
-
-
-def as_rows(X: ArrayLike, d: int) -> Array:
-    X = as_floats("X", X)
-    if d == 1 and X.ndim < 2:
-        return X[..., None]
-    if X.shape[-1:] != (d,):
-        raise ValueError(f"X has shape {X.shape}, but its rows must have {d} entries")
-    return X

@@ -23,6 +23,8 @@ from truepost.posterior.rule import Rule
 ERROR_LIMIT = {1: 1e-5, 2: 1e-4}
 NEGLIGIBLE = {1: 1e-11, 2: 1e-8}
 MAX_NODES = {1: 8_000, 2: 60_000}
+# How many nodes the rule spreads by at a time. A solver that is vectorised pays by the batch.
+STRIDE = {1: 4, 2: 1}
 # The first step and the reach, in sds at the mode, and the longest first step in u.
 STEP, REACH, LONGEST_STEP = 0.35, 3.0, 0.2
 BATCH_ENTRIES = 1_000_000
@@ -91,11 +93,12 @@ class _Lattice:
         # Sums of w, w (m - origin), w (m - origin)² and w sd², apart for even and odd nodes on each axis.
         self.sums = np.zeros((2,) * self.k + (4, len(self.origin)))
         nearest = np.rint(np.arcsinh((points - self.centre) / self.reach) / self.step).astype(np.intp)
-        self._add(self._unseen(nearest, radius=12 if self.k == 1 else 4))
+        self._add(self._unseen(nearest, 4 * STRIDE[self.k]))
 
     def spread(self) -> bool:
         """Adds the neighbours of every node that matters. False if that takes too many."""
-        while len(new := self._unseen(self.nodes[self._shares() > self._negligible], radius=1)):
+        while len(self._unseen(live := self.nodes[self._shares() > self._negligible], 1)):
+            new = self._unseen(live, STRIDE[self.k])
             if len(self.nodes) + len(new) > MAX_NODES[self.k]:
                 return False
             self._add(new)

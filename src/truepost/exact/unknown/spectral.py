@@ -5,8 +5,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dgejsv
 
 from truepost.exact.regression.fit import Fit
-from truepost.exact.regression.posterior import Prediction
-from truepost.exact.unknown.predict import as_rows
+from truepost.exact.regression.posterior import Prediction, as_rows
 from truepost.exact.unknown.unit_fit import Basis, unit_fit
 from truepost.layout import Array
 from truepost.posterior.base import MAX_DENSE_SIZE, white_logpdf

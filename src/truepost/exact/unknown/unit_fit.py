@@ -9,7 +9,7 @@ from scipy.linalg import solve_triangular
 from truepost.errors import NotExactError
 from truepost.exact.regression.compress import Rows
 from truepost.exact.regression.fit import Fit
-from truepost.exact.regression.posterior import LARGE_SIGNAL, _solve
+from truepost.exact.regression.posterior import LARGE_SIGNAL, solve_fit
 from truepost.layout import Array
 from truepost.posterior.roots import log_determinant, root_inverse, triangle
 from truepost.statements.regression import Regression
@@ -67,7 +67,7 @@ class UnitFit:
 def unit_fit(model: Regression, add: Callable[[Fit, Rows], Fit]) -> UnitFit:
     unit = 1.0
     try:
-        start, rows, fit = _solve(model.given(unit), add)
+        start, rows, fit = solve_fit(model.given(unit), add)
     except ValueError as error:
         if model.prior_cov is None:
             raise NotExactError(str(error)) from None
@@ -78,5 +78,5 @@ def unit_fit(model: Regression, add: Callable[[Fit, Rows], Fit]) -> UnitFit:
     if not perfect and size > LARGE_SIGNAL * fit.data[-1, -1]:
         # At the residuals' own scale, the fit sees that it needs extra digits.
         unit = fit.data[-1, -1] / np.sqrt(rows.count)
-        start, rows, fit = _solve(model.given(unit), add)
+        start, rows, fit = solve_fit(model.given(unit), add)
     return UnitFit(fit, unit, rows.count, 0.0 if perfect else fit.data[-1, -1], start.R[:-1, -1])

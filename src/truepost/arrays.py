@@ -1,5 +1,6 @@
 """Users' arguments as checked, read-only float arrays. Every error names the argument and the step."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,20 +14,49 @@ ROUNDING = 1e-8
 def as_floats(name: str, value: Any, *, gaps: bool = False) -> Array:
     """A private copy. Masked entries become NaN, which is allowed only with `gaps`."""
     try:
-        if hasattr(value, "to_numpy") and hasattr(value, "isna"):
-            value = value.astype("Float64").to_numpy(dtype=float, na_value=np.nan)
-        if np.iscomplexobj(value):
-            raise TypeError("it is complex")
-        if np.ma.isMaskedArray(value):
-            value = value.astype(float).filled(np.nan)
-        array = np.array(value, dtype=float, order="C")
+        array = _float_copy(value)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of real numbers: {error}") from None
-    bad = np.isinf(array) if gaps else ~np.isfinite(array)
-    if bad.any():
-        where = np.argwhere(bad)[0].tolist()
-        raise ValueError(f"{name}{where or ''} is {array[tuple(where)]}, but must be finite")
+    # One fast pass clears most arrays.
+    if not math.isfinite(np.vdot(array, array)):
+        bad = np.isinf(array) if gaps else ~np.isfinite(array)
+        if bad.any():
+            where = np.argwhere(bad)[0].tolist()
+            raise ValueError(f"{name}{where or ''} is {array[tuple(where)]}, but must be finite")
     return _frozen(array)
+
+
+def _float_copy(value: Any) -> Array:
+    if hasattr(value, "isna"):
+        # pandas has gaps that are no floats, and columns of mixed types.
+        value, gaps = value.to_numpy(), np.asarray(value.isna())
+        value = np.where(gaps, np.nan, value) if value.dtype == object else value
+    elif isinstance(value, list | tuple) and any(hasattr(item, "mask") for item in value):
+        value = np.ma.array(value)
+    array = np.asanyarray(value)
+    if array.dtype.kind in "cmM":
+        raise TypeError(f"its type is {array.dtype}")
+    copy = np.array(array, dtype=float, order="C")
+    if hasattr(array, "mask"):
+        copy[array.mask] = np.nan
+    return copy
+
+
+def as_series(name: str, value: Any) -> Array:
+    """(T, m), with NaN for a gap. A 1-D array is the only series."""
+    array = as_floats(name, value, gaps=True)
+    if array.ndim not in (1, 2) or array.size == 0:
+        raise ValueError(f"{name} has shape {array.shape}, but must be (T, m) or (T,), and not empty")
+    return array.reshape(len(array), -1)
+
+
+def last_axis(**arguments: Any) -> int | None:
+    """The length of the last axis of the first argument that is not a scalar."""
+    shapes = (
+        value.shape if isinstance(value, np.ndarray) else as_floats(name, value).shape
+        for name, value in arguments.items()
+    )
+    return next((shape[-1] for shape in shapes if shape), None)
 
 
 def as_vector(name: str, value: Any, size: int, steps: int | None = None) -> Array:
@@ -91,21 +121,30 @@ def _is_plainly_valid(array: Array, symmetric: Array) -> bool:
 def _without_rounding(name: str, array: Array) -> Array:
     """The covariance that an array was before rounding, if rounding can account for its faults."""
     variances = np.diagonal(array, axis1=-2, axis2=-1)
+    asymmetry, values, _ = _faults(array, np.sqrt(np.abs(variances)))
+    is_faulty = (asymmetry > ROUNDING) | (values[..., 0] < -ROUNDING)
     # A variance that should be zero comes out as a few ulps of those that it was computed with. One that
-    # has no covariance with any other may be in units of its own, so it gets no such allowance.
+    # has no covariance with them, or is far below their ulps, is in units of its own and gets no allowance.
     coupled = (array != 0) | (array.mT != 0)
     ulps = 2 * array.shape[-1] * np.finfo(float).eps * (coupled * np.abs(variances)[..., None, :]).max(-1)
-    sd = np.sqrt(np.maximum(np.abs(variances), ulps / ROUNDING).clip(np.finfo(float).tiny))
-    with np.errstate(over="ignore"):
-        scaled = (array / sd[..., :, None] / sd[..., None, :]).clip(-2, 2)
+    ulps *= is_faulty[..., None] & ((variances == 0) | (np.abs(variances) > 1e-6 * ulps))
+    sd = np.sqrt(np.maximum(np.abs(variances), ulps / ROUNDING))
+    asymmetry, values, vectors = _faults(array, sd)
     _refuse(name, "has a negative variance", (variances < -ulps).any(-1))
-    _refuse(name, "is not symmetric", np.abs(scaled - scaled.mT).max((-2, -1)) > 2 * ROUNDING)
-    values, vectors = np.linalg.eigh((scaled + scaled.mT) / 2)
+    _refuse(name, "is not symmetric", asymmetry > ROUNDING)
     _refuse(name, "is not positive semi-definite", values[..., 0] < -ROUNDING)
 
     values = np.where(values > -2 * values[..., :1].clip(max=0), values, 0)
     factor = vectors * np.sqrt(values)[..., None, :] * (sd * (variances > ulps))[..., None]
     return factor @ factor.mT
+
+
+def _faults(array: Array, sd: Array) -> tuple[Array, Array, Array]:
+    """In units of `sd`: the asymmetry, and the eigenvalues and eigenvectors."""
+    sd = sd.clip(np.sqrt(np.finfo(float).tiny))
+    with np.errstate(over="ignore"):
+        scaled = (array / sd[..., :, None] / sd[..., None, :]).clip(-2, 2)
+    return np.abs(scaled - scaled.mT).max((-2, -1)) / 2, *np.linalg.eigh((scaled + scaled.mT) / 2)
 
 
 def _shaped(name: str, array: Array, shape: tuple[int, ...], steps: int | None) -> Array:

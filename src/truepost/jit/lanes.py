@@ -42,5 +42,13 @@ def load(size: Size, array: Array, row: int, column: int) -> Any:
     return array[row, column : column + len(size)].copy()
 
 
+def add_up(piece: Any) -> float:
+    """In the order of the compiled code: the runs of 8 entries one after another, then half on half."""
+    sums = [0.0] * OPEN_LANES
+    for i, value in enumerate(piece.tolist()):
+        sums[i % OPEN_LANES] += value
+    return ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]))
+
+
 def store(array: Array, row: int, column: int, piece: Any) -> None:
     array[row, column : column + len(piece)] = piece

@@ -10,8 +10,8 @@ from truepost.jit import part
 from truepost.jit.lanes import Size, lanes, load, store, zeros
 from truepost.layout import Array
 
-# A row takes over as the pivot if it is this much larger. Small rows then keep their own digits.
-PIVOT_RATIO = 32.0
+# Past this ratio to the head row's weight, the heaviest row takes over. Light rows then keep their digits.
+PIVOT_RATIO = 64.0
 # Below this, a sum of squares has lost digits to underflow.
 UNDERFLOW = 1e-290
 
@@ -23,17 +23,15 @@ def block(size: Size) -> int:
 
 
 @part
-def copy_in(size: Size, source: Array, work: Array, first: int, count: int, column: int) -> None:
+def copy(size: Size, source: Array, left: int, count: int, target: Array) -> None:
+    """target[:count, :n] = source[:count, left : left + n], for arrays that need not be padded."""
+    n = len(size)
+    whole = n - n % lanes(size)
     for j in range(count):
-        for i in range(len(size)):
-            work[first + j, column + i] = source[j, i]
-
-
-@part
-def copy_out(size: Size, work: Array, count: int, column: int, target: Array) -> None:
-    for j in range(count):
-        for i in range(len(size)):
-            target[j, i] = work[j, column + i]
+        for c in range(0, whole, lanes(size)):
+            store(target, j, c, load(size, source, j, left + c))
+        for i in range(whole, n):
+            target[j, i] = source[j, left + i]
 
 
 @part
@@ -56,63 +54,70 @@ def set_identity(size: Size, work: Array, column: int) -> None:
 
 
 @part
-def multiply(size: Size, left: Array, right: Array, first: int, out: Array) -> None:
+def multiply(size: Size, left: Array, is_triangular: bool, right: Array, first: int, out: Array) -> None:
     """out[:n + 1] = left[:n + 1] @ right[first : first + n]"""
     n = len(size)
     for j in range(n + 1):
+        start = max(j - 1, 0) if is_triangular else 0
         for c in range(0, n, lanes(size)):
-            total = left[j, 0] * load(size, right, first, c)
-            for i in range(1, n):
+            total = left[j, start] * load(size, right, first + start, c)
+            for i in range(start + 1, n):
                 total = total + left[j, i] * load(size, right, first + i, c)
             store(out, j, c, total)
 
 
 @part
-def pivot_row(weights: Array, head: int, start: int, stop: int) -> int:
-    """The row with the largest weight, if it far outweighs the head row; else the head row."""
-    pivot, largest = head, PIVOT_RATIO * abs(weights[head, 0])
-    for j in range(start, stop):
-        if abs(weights[j, 0]) > largest:
-            pivot, largest = j, abs(weights[j, 0])
-    return pivot
+def needs_pivot(head: float, square: float) -> bool:
+    """`square` is the sum of the other rows' squared weights."""
+    return square > (PIVOT_RATIO * head) * (PIVOT_RATIO * head)
 
 
 @part
-def swap(size: Size, work: Array, right: int, weights: Array, first: int, second: int) -> None:
-    weights[first, 0], weights[second, 0] = weights[second, 0], weights[first, 0]
+def pivot(size: Size, work: Array, right: int, weights: Array, head: int, start: int, stop: int) -> int:
+    """Swaps the head row with the heaviest from `start` to `stop`, and returns which that was."""
+    heaviest = start
+    for j in range(start + 1, stop):
+        if abs(weights[j]) > abs(weights[heaviest]):
+            heaviest = j
+    weights[head], weights[heaviest] = weights[heaviest], weights[head]
     for c in range(0, right, lanes(size)):
-        piece = load(size, work, first, c)
-        store(work, first, c, load(size, work, second, c))
-        store(work, second, c, piece)
+        piece = load(size, work, head, c)
+        store(work, head, c, load(size, work, heaviest, c))
+        store(work, heaviest, c, piece)
+    return heaviest
 
 
 @part
 def reflect(
-    size: Size, work: Array, left: int, right: int, weights: Array, pivot: int, start: int, stop: int
+    size: Size,
+    work: Array,
+    left: int,
+    right: int,
+    weights: Array,
+    square: float,
+    head: int,
+    start: int,
+    stop: int,
 ) -> float:
-    """Mixes the row `pivot` with the rows from `start` to `stop`, in the columns from `left` to `right`.
+    """Mixes the head row with the rows from `start` to `stop`, in the columns from `left` to `right`.
 
-    Afterwards the sum of the old sources, weighted by weights[:, 0], is the pivot's source alone, times
-    the number returned. This is a Householder reflection.
+    Afterwards the weighted sum of the old sources is the head's source alone, times the number returned.
+    `square` is the sum of the squared weights. This is a Householder reflection.
     """
-    head = weights[pivot, 0]
-    square = head * head
-    for j in range(start, stop):
-        square += weights[j, 0] * weights[j, 0]
     if square < UNDERFLOW:
         return 0.0
-    norm = -math.copysign(math.sqrt(square), head)
-    to_unit, to_shift = 1 / norm, 1 / (head - norm)
+    norm = -math.copysign(math.sqrt(square), weights[head])
+    to_unit, to_shift = 1 / norm, 1 / (weights[head] - norm)
     for c in range(left, right, lanes(size)):
-        old = load(size, work, pivot, c)
-        total = head * old
+        old = load(size, work, head, c)
+        total = weights[head] * old
         for j in range(start, stop):
-            total = total + weights[j, 0] * load(size, work, j, c)
+            total = total + weights[j] * load(size, work, j, c)
         new = to_unit * total
-        store(work, pivot, c, new)
+        store(work, head, c, new)
         shift = to_shift * (old - new)
         for j in range(start, stop):
-            store(work, j, c, load(size, work, j, c) - weights[j, 0] * shift)
+            store(work, j, c, load(size, work, j, c) - weights[j] * shift)
     return norm
 
 
@@ -121,15 +126,17 @@ def triangularise(size: Size, work: Array, right: int, weights: Array, lower_is_
     """Mixes 2n sources so that the first n alone make up the first block, as an upper triangle."""
     n = len(size)
     for i in range(n):
-        stop = n + i + 2 if lower_is_triangular else 2 * n + 1
-        for j in range(i + 1, stop):
-            weights[j, 0] = work[j, i]
-        pivot = pivot_row(weights, i + 1, i + 2, stop)
-        if pivot != i + 1:
-            swap(size, work, right, weights, i + 1, pivot)
+        head, stop = i + 1, n + i + 2 if lower_is_triangular else 2 * n + 1
+        weight, square = work[head, i], 0.0
+        weights[head] = weight
+        for j in range(head + 1, stop):
+            weights[j] = work[j, i]
+            square += weights[j] * weights[j]
+        if needs_pivot(weight, square):
+            pivot(size, work, right, weights, head, head + 1, stop)
         left = i // lanes(size) * lanes(size)
-        if reflect(size, work, left, right, weights, i + 1, i + 2, stop) == 0:
-            work[i + 1, i] = 0.0
+        if reflect(size, work, left, right, weights, square + weight * weight, head, head + 1, stop) == 0:
+            work[head, i] = 0.0
     for j in range(1, n):
         for i in range(j):
             work[j + 1, i] = 0.0

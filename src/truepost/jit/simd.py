@@ -1,6 +1,7 @@
 """Teaches Numba the functions of `lanes`. Its own vectoriser gains little on rows this short."""
 
 import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ from numba import carray, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, overload, register_model, type_callable
 
-from truepost.jit.lanes import MAX_BLOCKS, OPEN_LANES, lanes, load, scratch, store, zeros
+from truepost.jit.lanes import MAX_BLOCKS, OPEN_LANES, add_up, lanes, load, scratch, store, zeros
+
+CACHE_LINE = 8
+MAX_LANES = 32
 
 
 class Piece(types.Type):
@@ -25,7 +29,20 @@ class PieceModel(models.PrimitiveModel):
 
 
 def _count(size: Any) -> int:
-    return len(size) if isinstance(size, types.BaseTuple) else OPEN_LANES
+    """A fixed row is one piece, padded to a power of two or to whole registers."""
+    if not isinstance(size, types.BaseTuple):
+        return OPEN_LANES
+    n = len(size)
+    return 1 << (n - 1).bit_length() if n < OPEN_LANES else min(-(-n // OPEN_LANES) * OPEN_LANES, MAX_LANES)
+
+
+def _is_on_stack(size: Any) -> bool:
+    return isinstance(size, types.BaseTuple) and len(size) <= OPEN_LANES
+
+
+def _slice(builder: Any, vector: Any, start: int, count: int) -> Any:
+    indices = ir.Constant(ir.VectorType(ir.IntType(32), count), list(range(start, start + count)))
+    return builder.shuffle_vector(vector, vector, indices)
 
 
 def _address(context: Any, builder: Any, kind: Any, piece: Piece, array: Any, *index: Any) -> Any:
@@ -38,12 +55,25 @@ type_callable(lanes)(lambda _: lambda size: types.intp)
 type_callable(zeros)(lambda _: lambda size: Piece(_count(size)))
 type_callable(load)(lambda _: lambda size, array, row, column: Piece(_count(size)))
 type_callable(store)(lambda _: lambda array, row, column, piece: types.none)
-for _operator in (operator.add, operator.sub):
+type_callable(add_up)(lambda _: lambda piece: types.float64)
+for _operator in (operator.add, operator.sub, operator.mul):
     type_callable(_operator)(lambda _: lambda a, b: a if isinstance(a, Piece) and a == b else None)
 type_callable(operator.mul)(lambda _: lambda a, b: b if isinstance(b, Piece) and a == types.float64 else None)
 
 lower_builtin(operator.add, Piece, Piece)(lambda context, builder, signature, pair: builder.fadd(*pair))
 lower_builtin(operator.sub, Piece, Piece)(lambda context, builder, signature, pair: builder.fsub(*pair))
+lower_builtin(operator.mul, Piece, Piece)(lambda context, builder, signature, pair: builder.fmul(*pair))
+
+
+@lower_builtin(add_up, Piece)
+def _add_up(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    length = signature.args[0].count
+    count = min(length, OPEN_LANES)
+    total = reduce(builder.fadd, [_slice(builder, arguments[0], i, count) for i in range(0, length, count)])
+    while count > 1:
+        count //= 2
+        total = builder.fadd(_slice(builder, total, 0, count), _slice(builder, total, count, count))
+    return builder.extract_element(total, ir.IntType(32)(0))
 
 
 @lower_builtin(operator.mul, types.float64, Piece)
@@ -88,22 +118,21 @@ def _stack_zeros(typing: Any, count: Any) -> Any:
     return types.CPointer(types.float64)(count), generate
 
 
-@overload(
-    scratch, inline=lambda expression, caller, callee: isinstance(callee.signature.args[0], types.BaseTuple)
-)
+@overload(scratch, inline=lambda expression, caller, callee: _is_on_stack(callee.signature.args[0]))
 def _scratch(size, blocks):  # type: ignore[no-untyped-def]
-    if isinstance(size, types.BaseTuple):
-        # On the stack, where the compiler can keep it in registers.
-        height, width = 2 * len(size) + 2, MAX_BLOCKS * len(size)
-        count = height * width
-        return lambda size, blocks: carray(_stack_zeros(count), (height, width))
+    count = _count(size)
+    if _is_on_stack(size):
+        # There the compiler can keep it in registers.
+        height, width = 2 * len(size) + 2, MAX_BLOCKS * count
+        entries = height * width
+        return lambda size, blocks: carray(_stack_zeros(entries), (height, width))
 
     def aligned(size, blocks):  # type: ignore[no-untyped-def]
-        # An odd number of pieces in a row spreads a column over the cache's sets.
-        pieces = blocks * -(-len(size) // OPEN_LANES) | 1
-        height, width = 2 * len(size) + 2, pieces * OPEN_LANES
-        memory = np.zeros(height * width + OPEN_LANES)
-        start = -np.intp(memory.ctypes.data // 8) % OPEN_LANES
+        # An odd number of cache lines in a row spreads a column over the cache's sets.
+        lines = blocks * -(-len(size) // count) * count // CACHE_LINE | 1
+        height, width = 2 * len(size) + 2, lines * CACHE_LINE
+        memory = np.zeros(height * width + CACHE_LINE)
+        start = -np.intp(memory.ctypes.data // 8) % CACHE_LINE
         return memory[start : start + height * width].reshape(height, width)
 
     return aligned

@@ -14,23 +14,30 @@ def root(cov: Array, rank: int | None = None) -> Array:
     sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
     if np.count_nonzero(cov) == np.count_nonzero(sd):
         return sd[..., None, :] * np.eye(size)
-    try:
-        factor = np.linalg.cholesky(
-            cov if sd.all() else cov + (sd == 0)[..., None] * np.eye(size), upper=True
-        )
-        if (np.diagonal(factor, axis1=-2, axis2=-1) >= CLEAR_PIVOT * sd).all():
-            return factor if sd.all() else factor * (sd > 0)[..., None]
-    except np.linalg.LinAlgError:
-        pass  # Singular: the eigenvalues tell the rank.
+    cholesky = _cholesky(cov, sd)
+    if cholesky is not None and (np.diagonal(cholesky, axis1=-2, axis2=-1) >= CLEAR_PIVOT * sd).all():
+        return cholesky
     scale = _reciprocal(sd)
     values, vectors = np.linalg.eigh(cov * scale[..., :, None] * scale[..., None, :])
     # A negative eigenvalue shows how much rounding the matrix has been through.
     noise = np.maximum(4 * np.sqrt(size) * np.finfo(float).eps * values[..., -1:], -2 * values[..., :1])
     kept = values > noise if rank is None else (np.arange(size) >= size - rank) & (values > 0)
-    factor = np.linalg.qr(
-        (vectors * np.sqrt(np.where(kept, values, 0))[..., None, :]).mT[..., ::-1, :], mode="r"
-    )
+    if cholesky is not None and np.count_nonzero(kept) == np.count_nonzero(sd):
+        return cholesky
+    rows = np.sqrt(np.where(kept, values, 0))[..., None] * vectors.mT
+    factor = np.linalg.qr(rows[..., ::-1, :], mode="r")
     return factor * diagonal_signs(factor)[..., None] * sd[..., None, :]
+
+
+def _cholesky(cov: Array, sd: Array) -> Array | None:
+    """With a row of zeros for each variance of zero. None if the rest is not positive definite."""
+    try:
+        if sd.all():
+            return np.linalg.cholesky(cov, upper=True)
+        is_fixed = (sd == 0)[..., None]
+        return np.linalg.cholesky(cov + is_fixed * np.eye(cov.shape[-1]), upper=True) * ~is_fixed
+    except np.linalg.LinAlgError:
+        return None
 
 
 def root_inverse(factor: Array) -> Array:

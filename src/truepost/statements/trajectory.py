@@ -1,13 +1,14 @@
 """The statement of a linear-Gaussian state-space model."""
 
+import copy
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from truepost.arrays import as_covariance, as_floats, as_matrix, as_vector
+from truepost.arrays import as_covariance, as_floats, as_matrix, as_series, as_vector, last_axis
 from truepost.layout import Array, Layout, Variable
 from truepost.statements.labels import as_labels
 from truepost.statements.prior import Prior, as_prior
@@ -76,12 +77,9 @@ class Trajectory:
         series: Iterable[Any] | None = None,
         name: str = "trajectory",
     ) -> None:
-        y = as_floats("y", y, gaps=True)
-        if y.ndim not in (1, 2) or y.size == 0:
-            raise ValueError(f"y has shape {y.shape}, but must be (T, m) or (T,), and not empty")
-        y = y.reshape(len(y), -1)
+        y = as_series("y", y)
         T, m = y.shape
-        n = _state_size(transition=transition, observation=observation, initial_mean=initial_mean) or m
+        n = last_axis(transition=transition, observation=observation, initial_mean=initial_mean) or m
         offset = 0.0 if observation_offset is None else observation_offset
         vars(self).update(
             y=y,
@@ -113,11 +111,12 @@ class Trajectory:
 
     def given(self, **sds: float) -> "Trajectory":
         """The model with its unknown noise scales fixed."""
-        Q, R = (
-            sds[name] ** 2 * c.times if isinstance(c, ScaledCovariance) else c
-            for name, c in self._noises.items()
-        )
-        return replace(self, process_cov=Q, observation_cov=R)
+        known = copy.copy(self)
+        for name, argument in zip(self._noises, ("process_cov", "observation_cov"), strict=True):
+            if isinstance(noise := self._noises[name], ScaledCovariance):
+                # A multiple of a checked covariance needs no second check, and quadrature makes many.
+                vars(known)[argument] = as_floats(argument, sds[name] ** 2 * noise.times)
+        return known
 
     @property
     def layout(self) -> Layout:
@@ -132,12 +131,6 @@ class Trajectory:
 
     def __repr__(self) -> str:
         return f"Trajectory({self.name!r}: {len(self.y)} steps, state of {len(self.initial_mean)})"
-
-
-def _state_size(**arguments: ArrayLike) -> int | None:
-    """The last axis of the first argument that is not a scalar."""
-    shapes = (as_floats(name, value).shape for name, value in arguments.items())
-    return next((shape[-1] for shape in shapes if shape), None)
 
 
 def _noise(name: str, value: Any, size: int, steps: int) -> Array | ScaledCovariance:

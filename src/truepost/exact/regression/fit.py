@@ -8,7 +8,7 @@ import numpy as np
 from truepost.exact.regression.compress import Rows, compress
 from truepost.jit import Tiered
 from truepost.layout import Array
-from truepost.posterior.roots import root
+from truepost.posterior.roots import root, root_inverse
 from truepost.statements.regression import Regression
 
 
@@ -54,9 +54,11 @@ class Fit:
 
     def centred_at(self, z: Array) -> "Fit":
         """The same fit without rows, about another centre."""
-        R = self.R.copy()
-        R[:, -1] -= R[:, :-1] @ z
-        return replace(self, centre=self.centre + self.spread(z), R=R)
+        R, centre = self.R.copy(), self.centre + self.spread(z)
+        if self.G is not None:
+            # The centre is rounded, and the prior must not move with it.
+            R[:, -1] -= R[:, :-1] @ ((centre - self.centre) @ root_inverse(self.G))
+        return replace(self, centre=centre, R=R)
 
     def _columns(self, rows: Rows) -> Array:
         columns = np.empty((len(rows.y), len(self.centre) + 1))

@@ -80,25 +80,17 @@ class RegressionPosterior(DenseGaussian):
 
     def predict(self, X: ArrayLike, noise_sd: ArrayLike | None = None) -> Prediction:
         """At rows X, (..., d). `noise_sd` may be left out if the model has one sd for all rows."""
-        X = self._as_rows(X)
+        X = as_rows(X, len(self._fit.centre))
         mean, var = X @ self.flat_mean, np.square(X @ self._factor.T).sum(-1)
         return Prediction(mean, var, var + self._noise(noise_sd, mean) ** 2)
 
     def update(self, X: ArrayLike, y: ArrayLike, noise_sd: ArrayLike | None = None) -> "RegressionPosterior":
         """The posterior after more rows, with this one as their prior. Its evidence covers all rows so far."""
-        X, y = self._as_rows(X), as_floats("y", y, gaps=True)
+        X, y = as_rows(X, len(self._fit.centre)), as_floats("y", y, gaps=True)
         if X.shape[:-1] != y.shape:
             raise ValueError(f"y has shape {y.shape}, but X has {X.shape} and so needs {X.shape[:-1]}")
         fit = self._fit.with_each(Rows.of(X, y, self._noise(noise_sd, y)))
         return RegressionPosterior(fit, self._layout, self._noise_sd)
-
-    def _as_rows(self, X: ArrayLike) -> Array:
-        X, d = as_floats("X", X), len(self._fit.centre)
-        if d == 1 and X.ndim < 2:
-            return X[..., None]
-        if X.shape[-1:] != (d,):
-            raise ValueError(f"X has shape {X.shape}, but its rows must have {d} entries")
-        return X
 
     def _noise(self, noise_sd: ArrayLike | None, y: Array) -> Array:
         if noise_sd is not None:
@@ -110,7 +102,7 @@ class RegressionPosterior(DenseGaussian):
 
 class RecursivePosterior(RegressionPosterior):
     def __init__(self, model: Regression) -> None:
-        self._start, self._rows, fit = _solve(model, Fit.with_each)
+        self._start, self._rows, fit = solve_fit(model, Fit.with_each)
         self._readings_per_row = int(np.prod(model.y.shape[1:]))
         super().__init__(fit, model.layout, _common_sd(model))
 
@@ -129,10 +121,10 @@ class RecursivePosterior(RegressionPosterior):
 
 
 def batch(model: Regression) -> RegressionPosterior:
-    return RegressionPosterior(_solve(model, Fit.with_all)[2], model.layout, _common_sd(model))
+    return RegressionPosterior(solve_fit(model, Fit.with_all)[2], model.layout, _common_sd(model))
 
 
-def _solve(model: Regression, add: Callable[[Fit, Rows], Fit]) -> tuple[Fit, Rows, Fit]:
+def solve_fit(model: Regression, add: Callable[[Fit, Rows], Fit]) -> tuple[Fit, Rows, Fit]:
     """The fit without rows, the rows, and the fit with them."""
     start, rows = prior_fit(model), rows_of(model)
     fit = add(start, rows)
@@ -146,6 +138,16 @@ def _solve(model: Regression, add: Callable[[Fit, Rows], Fit]) -> tuple[Fit, Row
         rows = rows.residuals(start.centre)
         fit = add(start, rows)
     return start, rows, fit
+
+
+def as_rows(X: ArrayLike, d: int) -> Array:
+    """New inputs, (..., d)."""
+    X = as_floats("X", X)
+    if d == 1 and X.ndim < 2:
+        return X[..., None]
+    if X.shape[-1:] != (d,):
+        raise ValueError(f"X has shape {X.shape}, but its rows must have {d} entries")
+    return X
 
 
 def _common_sd(model: Regression) -> Array | None:

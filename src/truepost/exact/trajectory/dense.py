@@ -13,12 +13,14 @@ from truepost.posterior.gaussian import Gaussian
 from truepost.posterior.roots import log_determinant, root
 from truepost.statements.trajectory import Trajectory
 
-# The most that a route may magnify rounding errors by. This leaves seven digits.
-MAX_LOSS = 1e9
+# The most that a route may magnify rounding errors by. This leaves six digits.
+MAX_LOSS = 1e10
 
 
 class LiftedPosterior(TrajectoryPosterior, Gaussian):
     def __init__(self, model: Trajectory, mean: Array, cov: Array, log_evidence: float, rank: int) -> None:
+        if (np.abs(mean) > MAX_LOSS / 10 * np.sqrt(np.diag(cov)))[np.diag(cov) > 0].any():
+            raise _refusal("a mean is so many sds from zero that its last digits matter")
         self.model, self._mean, self._cov = model, mean, (cov + cov.T) / 2
         self._log_evidence, self._rank = float(log_evidence), rank
 
@@ -55,7 +57,7 @@ def covariance_form(model: Trajectory) -> LiftedPosterior:
     noise_free = len(R) - _rank(R)
     # Only noise-free readings can fix a state, and they leave a rounding error for its variance.
     fixed = (np.diag(cov) <= 1e-13 * np.diag(P)) & (noise_free > 0)
-    if (np.diag(cov) < np.diag(P) / MAX_LOSS)[~fixed].any():
+    if (np.diag(cov) < 10 * np.diag(P) / MAX_LOSS)[~fixed].any():
         raise _refusal("the prior is so much wider than the posterior that their difference is inexact")
     cov[fixed] = cov[:, fixed] = 0.0
     return LiftedPosterior(model, mean, cov, log_evidence, _rank(lifted.Q) - noise_free)
@@ -67,8 +69,12 @@ def information_form(model: Trajectory) -> LiftedPosterior:
     B, C = lifted.A_inverse, lifted.C
     Q, R = _cholesky("initial_cov or process_cov", lifted.Q), _cholesky("observation_cov", lifted.R)
     precision = _cholesky("the precision", B.T @ cho_solve((Q, True), B) + C.T @ cho_solve((R, True), C))
-    information = B.T @ cho_solve((Q, True), lifted.v) + C.T @ cho_solve((R, True), lifted.y)
-    mean = cho_solve((precision, True), information)
+    # One Newton step finds the mean, and a second takes off the first one's rounding errors.
+    mean = np.zeros_like(lifted.v)
+    for _ in range(2):
+        motion, reading = lifted.v - B @ mean, lifted.y - C @ mean
+        gradient = B.T @ cho_solve((Q, True), motion) + C.T @ cho_solve((R, True), reading)
+        mean = mean + cho_solve((precision, True), gradient)
     cov = cho_solve((precision, True), np.eye(len(mean)))
 
     # p(y) = p(x) p(y | x) / p(x | y), at x = mean.
@@ -85,7 +91,7 @@ def map_form(model: Trajectory) -> LiftedPosterior:
     W = block_diag(_cholesky("initial_cov or process_cov", lifted.Q), _cholesky("observation_cov", lifted.R))
     z, H = solve_triangular(W, z, lower=True), solve_triangular(W, H, lower=True)
     orthogonal, U = np.linalg.qr(H)
-    if _reciprocal_condition(U.T) < 1 / MAX_LOSS:
+    if lapack.dtrcon(U / np.linalg.norm(U, axis=0))[0] < 1 / MAX_LOSS:
         raise _refusal("the least-squares system is singular, or nearly so")
     mean = solve_triangular(U, orthogonal.T @ z)
     factor = solve_triangular(U, np.eye(len(mean)))
@@ -96,20 +102,15 @@ def map_form(model: Trajectory) -> LiftedPosterior:
 
 
 def _cholesky(name: str, matrix: Array) -> Array:
-    """The lower factor."""
+    """The lower factor. The condition is judged on the correlations, which have no units."""
     factor, failed = lapack.dpotrf(matrix, lower=True)
-    if failed or not _reciprocal_condition(factor) ** 2 * len(matrix) >= 1 / MAX_LOSS and len(matrix):
+    if len(matrix) and not failed:
+        sd = np.sqrt(np.diag(matrix))
+        norm = np.linalg.norm(matrix / np.outer(sd, sd), 1)
+        failed = not lapack.dpocon(factor / sd[:, None], norm, uplo="L")[0] >= 1 / MAX_LOSS
+    if failed:
         raise _refusal(f"{name} is singular, or nearly so")
     return factor
-
-
-def _reciprocal_condition(lower: Array) -> float:
-    """Of a triangular factor whose rows are scaled to unit length, which frees it of units."""
-    return (
-        lapack.dtrcon(lower / np.linalg.norm(lower, axis=1, keepdims=True), uplo="L")[0]
-        if len(lower)
-        else 1.0
-    )
 
 
 def _rank(cov: Array) -> int:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from truepost.jit import rows
 from truepost.jit import Tiered, part
-from truepost.jit.lanes import Size, lanes, load, scratch, store, zeros
+from truepost.jit.lanes import Size, add_up, lanes, load, scratch, store, zeros
 from truepost.layout import Array
 
 # A result this small beside the terms that made it is their rounding error.
@@ -64,8 +64,8 @@ def move(size: Size, system: System, k: int, work: Array, At: Array, G: Array, m
             for i in range(n):
                 At[j, i] = system.A[k, i, j]
     if k < len(system.G):
-        rows.copy_in(size, system.G[k], G, 0, n, 0)
-    rows.multiply(size, work, At, 0, moved)
+        rows.copy(size, system.G[k], 0, n, G)
+    rows.multiply(size, work, False, At, 0, moved)
     if system.has_noiseless_state:
         for j in range(n):
             At[n, j] = _sd(n, work, j)
@@ -85,10 +85,10 @@ def _anchor(n: int, work: Array, c: Array, y: float, noise: Array, sds: Array) -
     """Solves c·x + noise = y for the state with the largest part in it, whose digits cancelled most."""
     lead, largest = 0, 0.0
     for i in range(n):
-        if abs(c[i]) * sds[i, 0] > largest:
-            lead, largest = i, abs(c[i]) * sds[i, 0]
+        if abs(c[i]) * sds[i] > largest:
+            lead, largest = i, abs(c[i]) * sds[i]
     for j in range(n + 1):
-        rest = (y if j == 0 else 0.0) - noise[j, 0]
+        rest = (y if j == 0 else 0.0) - noise[j]
         for i in range(n):
             if i != lead:
                 rest -= c[i] * work[j, i]
@@ -97,33 +97,35 @@ def _anchor(n: int, work: Array, c: Array, y: float, noise: Array, sds: Array) -
 
 @part
 def correct(
-    size: Size, c: Array, y: float, noise_sd: float, work: Array, right: int, weights: Array, sds: Array
+    size: Size, c: Array, y: float, noise_sd: float, work: Array, right: int, weights: Array, spare: Array
 ) -> tuple[float, float]:
     """Conditions on y = c·x + noise, whose source is the last row. Returns the innovation and its sd.
 
     The sd is 0 for a noise-free reading of something already known.
     """
-    n, last = len(size), 2 * len(size) + 1
-    for j in range(n + 1):
-        weights[j, 0] = 0.0
+    n, last, sds = len(size), 2 * len(size) + 1, spare[1]
     for i in range(n):
-        if c[i] != 0:
-            for j in range(n + 1):
-                weights[j, 0] += c[i] * work[j, i]
-    weights[last, 0] = noise_sd
-    innovation = y - weights[0, 0]
+        spare[0, i] = c[i]
+    square = 0.0
+    for j in range(n + 1):
+        products = load(size, spare, 0, 0) * load(size, work, j, 0)
+        for column in range(lanes(size), n, lanes(size)):
+            products = products + load(size, spare, 0, column) * load(size, work, j, column)
+        weights[j] = add_up(products)
+        square += weights[j] * weights[j] if j > 0 else 0.0
+    weights[last] = noise_sd
+    innovation = y - weights[0]
 
-    pivot = rows.pivot_row(weights, last, 1, n + 1)
-    is_sharp = pivot != last
+    is_sharp, noise_row = rows.needs_pivot(noise_sd, square), last
     if is_sharp:
         terms = 0.0
         for i in range(n):
-            sds[i, 0] = _sd(n, work, i)
-            terms += abs(c[i]) * sds[i, 0]
-        if noise_sd == 0 and _sd(n, weights, 0) <= CANCELLED * terms:
+            sds[i] = _sd(n, work, i)
+            terms += abs(c[i]) * sds[i]
+        if noise_sd == 0 and math.sqrt(square) <= CANCELLED * terms:
             return innovation, 0.0
-        rows.swap(size, work, right, weights, last, pivot)
-    norm = rows.reflect(size, work, 0, right, weights, last, 1, n + 1)
+        noise_row = rows.pivot(size, work, right, weights, last, 1, n + 1)
+    norm = rows.reflect(size, work, 0, right, weights, square + noise_sd * noise_sd, last, 1, n + 1)
     if norm == 0:
         return innovation, 0.0
     # The last source is now the innovation, whose value is known.
@@ -135,29 +137,32 @@ def correct(
     if is_sharp:
         # What the reflection made of the reading's noise, found without cancellation.
         share = noise_sd * (noise_sd / norm)
-        weights[0, 0] = share * source
+        weights[0] = share * source
         for j in range(1, n + 1):
-            weights[j, 0] *= share / (weights[last, 0] - norm)
-        weights[pivot, 0] += noise_sd
+            weights[j] *= share / (weights[last] - norm)
+        weights[noise_row] += noise_sd
         _anchor(n, work, c, y, weights, sds)
         if noise_sd == 0:
             for i in range(n):
-                _drop_cancelled(n, work, i, sds[i, 0])
+                _drop_cancelled(n, work, i, sds[i])
     return innovation, abs(norm)
 
 
 @Tiered
-def run_filter(size: Size, system: System, beliefs: Array, links: Array, misfits: Array) -> float:
-    """Returns log p(y). Either stack may have one entry, to keep the last alone.
+def run_filter(
+    size: Size, system: System, beliefs: Array, links: Array, misfits: Array
+) -> tuple[float, float]:
+    """Returns log p(y), and the largest term of a predicted reading in units of the innovation's sd.
 
-    A reading that earlier ones determine adds nothing. For each series, `misfits` gets the worst innovation
-    of such a reading, its step, and the size of the terms that noise-free readings were predicted from.
+    Either stack may have one entry, to keep the last alone. A reading that earlier ones determine adds
+    nothing. For each series, `misfits` gets the worst innovation of such a reading, its step, and the
+    largest term of a noise-free reading.
     """
     n, block = len(size), rows.block(size)
-    work, moved, weights = scratch(size, 2), scratch(size, 1), scratch(size, 1)
+    work, moved, weights = scratch(size, 2), scratch(size, 1), scratch(size, 4)[0]
     At, G = scratch(size, 1), scratch(size, 1)
-    rows.copy_in(size, system.initial, work, 0, n + 1, 0)
-    squares, log_sds, sds = 0.0, 0.0, 1.0
+    rows.copy(size, system.initial, 0, n + 1, work)
+    squares, log_sds, sds, signal = 0.0, 0.0, 1.0, 0.0
     for k in range(len(system.y)):
         if k > 0:
             move(size, system, k - 1, work, At, G, moved)
@@ -168,20 +173,22 @@ def run_filter(size: Size, system: System, beliefs: Array, links: Array, misfits
             if math.isnan(system.y[k, i]):
                 continue
             innovation, sd = correct(size, C[i], system.y[k, i], noise_sd[i], work, 2 * block, weights, moved)
+            term = 0.0
+            for j in range(n):
+                term = max(term, abs(C[i, j] * work[0, j]))
             if noise_sd[i] == 0:
-                for j in range(n):
-                    misfits[i, 2] = max(misfits[i, 2], abs(C[i, j] * work[0, j]))
+                misfits[i, 2] = max(misfits[i, 2], term)
             if sd == 0:
                 if abs(innovation) > misfits[i, 0]:
                     misfits[i, 0], misfits[i, 1] = abs(innovation), k
                 continue
             squares += (innovation / sd) * (innovation / sd) + LOG_TWO_PI
-            sds *= sd
+            sds, signal = sds * sd, max(signal, term / sd)
             if not 1e-100 < sds < 1e100:
                 log_sds, sds = log_sds + math.log(sds), 1.0
-        rows.copy_out(size, work, n + 1, 0, beliefs[min(k, len(beliefs) - 1)])
-        rows.copy_out(size, work, 2 * n + 1, block, links[min(k, len(links) - 1)])
-    return -squares / 2 - log_sds - math.log(sds)
+        rows.copy(size, work, 0, n + 1, beliefs[min(k, len(beliefs) - 1)])
+        rows.copy(size, work, block, 2 * n + 1, links[min(k, len(links) - 1)])
+    return -squares / 2 - log_sds - math.log(sds), signal
 
 
 @Tiered
@@ -190,14 +197,16 @@ def run_whitening(size: Size, system: System, inverses: Array, maps: Array) -> N
 
     The sources are known from a trajectory: the process noise's are (d[k] - A d[k-1]) G⁻¹, and a reading's
     is -c·d[k] / sd. This pass repeats the filter with those carried along, in two more blocks, so that
-    [z[k], e[k-1]] = maps[k] @ [z[k-1], d[k-1], d[k]]. A source that moves no state has a row of zeros.
+    [z[k], e[k-1]] = maps[k] @ [z[k-1], d[k], d[k-1]]. A source that moves no state has a row of zeros.
     `inverses` has the initial root's inverse and then those of G.
     """
     n, block = len(size), rows.block(size)
-    work, moved, weights = scratch(size, 4), scratch(size, 1), scratch(size, 1)
+    work, moved, weights = scratch(size, 4), scratch(size, 1), scratch(size, 4)[0]
     At, G = scratch(size, 1), scratch(size, 1)
-    rows.copy_in(size, system.initial, work, 0, n + 1, 0)
-    rows.copy_in(size, inverses[0].T, work, 1, n, 3 * block)
+    rows.copy(size, system.initial, 0, n + 1, work)
+    for j in range(n):
+        for i in range(n):
+            work[j + 1, 2 * block + i] = inverses[0, i, j]
     for k in range(len(system.y)):
         if k > 0:
             move(size, system, k - 1, work, At, G, moved)
@@ -209,16 +218,16 @@ def run_whitening(size: Size, system: System, inverses: Array, maps: Array) -> N
                     work[j + 1, column] = work[n + j + 1, column] = 0.0
                 work[j + 1, block + j] = is_real
                 for i in range(n):
-                    work[n + j + 1, 3 * block + i] = inverse[i, j]
+                    work[n + j + 1, 2 * block + i] = inverse[i, j]
                     for state in range(n):
-                        work[n + j + 1, 2 * block + i] -= At[i, state] * inverse[state, j]
+                        work[n + j + 1, 3 * block + i] -= At[i, state] * inverse[state, j]
             rows.triangularise(size, work, 4 * block, weights, True)
         C, noise_sd = system.C[min(k, len(system.C) - 1)], system.noise_sd[min(k, len(system.noise_sd) - 1)]
         for i in range(system.y.shape[1]):
             if math.isnan(system.y[k, i]):
                 continue
             for j in range(n):
-                work[2 * n + 1, 3 * block + j] = -C[i, j] / noise_sd[i] if noise_sd[i] else 0.0
+                work[2 * n + 1, 2 * block + j] = -C[i, j] / noise_sd[i] if noise_sd[i] else 0.0
             correct(size, C[i], system.y[k, i], noise_sd[i], work, 4 * block, weights, moved)
         for j in range(2 * n):
             for group in range(3):

@@ -32,6 +32,8 @@ class KalmanPosterior(TrajectoryPosterior):
             before = np.einsum("kji,kji->ki", forward.beliefs[:, 1:], forward.beliefs[:, 1:])
             step, state = np.nonzero(np.diagonal(covs, axis1=1, axis2=2) <= CANCELLED**2 * before)
             covs[step, state] = covs[step, :, state] = 0.0
+        if isinstance(forward.centre, np.ndarray):
+            means += forward.centre
         return means, covs, roots
 
     @cached_property
@@ -107,12 +109,14 @@ class KalmanPosterior(TrajectoryPosterior):
 
     def _dense_cov(self) -> Array:
         (steps, n), L, links = self._mean.shape, self._forward.beliefs[:, 1:], self._forward.links
+        U, size = self._roots[:, 1:], steps * n
+        gains, F = (U @ L).mT @ U, links[:, 1 : n + 1]
         # Column block j holds what z[k] adds to x[j], as k moves on.
-        effects, cov = np.zeros((n, steps * n)), np.empty((steps * n, steps * n))
-        for k, U in enumerate(self._roots[:, 1:]):
+        effects, cov = np.empty((n, 0)), np.empty((size, size))
+        for k in range(steps):
             past, now = slice(k * n), slice(k * n, k * n + n)
-            effects[:, past], effects[:, now] = links[k, 1 : n + 1] @ effects[:, past], L[k]
-            cov[now, past] = (U @ L[k]).T @ (U @ effects[:, past])
-            cov[past, now], cov[now, now] = cov[now, past].T, self._step_cov[k]
+            effects = np.concatenate([F[k].dot(effects), L[k]], axis=1)
+            block = gains[k].dot(effects[:, past])
+            cov[now, past], cov[past, now], cov[now, now] = block, block.T, self._step_cov[k]
         cov[self.flat_sd == 0] = cov[:, self.flat_sd == 0] = 0.0
         return cov

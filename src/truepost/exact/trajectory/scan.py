@@ -5,16 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from truepost.jit import Tiered
-from truepost.jit.lanes import Size, fixed_size, load, store
+from truepost.jit.lanes import Size, fixed_size, load, store, zeros
 from truepost.layout import Array, Indices
 
 DRAWS_AT_ONCE = 16
 
 
 class Scan(NamedTuple):
-    """[state, out[targets[k]] - add[targets[k]]] = maps[k] @ [state, (values - subtract)[sources[k]]]
+    """With input[k] = (values - subtract)[sources[k]], and a state that starts at zero:
 
-    The state starts at zero. An index of -1 reads a zero, or writes nothing.
+        [state, output] = maps[k] @ [state, input[k], input[k-1]]      out[targets[k]] = output + add[…]
+
+    Narrower maps leave out input[k-1]. An index of -1 reads a zero, or writes nothing.
     """
 
     maps: Array
@@ -40,17 +42,20 @@ class Scan(NamedTuple):
 def _run_scan(size: Size, scan: Scan, values: Array, out: Array) -> None:
     steps, height, width = scan.maps.shape
     n = scan.targets.shape[1]
-    before, after = np.zeros((width, len(size))), np.zeros((height, len(size)))
+    before, after = np.zeros((3 * n, len(size))), np.zeros((2 * n, len(size)))
     for first in range(0, len(values), len(size)):
         count = min(len(size), len(values) - first)
         before[:] = 0.0
         for k in range(steps):
-            for j in range(width - n):
+            for j in range(n):
+                store(before, 2 * n + j, 0, load(size, before, n + j, 0))
                 source = scan.sources[k, j]
-                for draw in range(count):
-                    before[n + j, draw] = (
-                        values[first + draw, source] - scan.subtract[source] if source >= 0 else 0.0
-                    )
+                if source >= 0:
+                    column, mean = values[first : first + count, source], scan.subtract[source]
+                    for draw in range(count):
+                        before[n + j, draw] = column[draw] - mean
+                else:
+                    store(before, n + j, 0, zeros(size))
             for i in range(height):
                 total = scan.maps[k, i, 0] * load(size, before, 0, 0)
                 for j in range(1, width):
@@ -60,5 +65,6 @@ def _run_scan(size: Size, scan: Scan, values: Array, out: Array) -> None:
                 store(before, i, 0, load(size, after, i, 0))
                 target = scan.targets[k, i]
                 if target >= 0:
+                    column, mean = out[first : first + count, target], scan.add[target]
                     for draw in range(count):
-                        out[first + draw, target] = after[n + i, draw] + scan.add[target]
+                        column[draw] = after[n + i, draw] + mean

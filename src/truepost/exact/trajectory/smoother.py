@@ -11,13 +11,13 @@ from truepost.layout import Array, Indices
 def run_smoother(size: Size, beliefs: Array, links: Array, means: Array, covs: Array, roots: Array) -> None:
     """Fills in the moments of each x[k] given all data, and the mean and root of z[k]."""
     n, steps = len(size), len(beliefs)
-    z, work, weights = scratch(size, 1), scratch(size, 1), scratch(size, 1)
+    z, work, weights = scratch(size, 1), scratch(size, 1), scratch(size, 4)[0]
     factor = scratch(size, 1)
     rows.set_identity(size, z, 0)
     for k in range(steps - 1, -1, -1):
         if k < steps - 1:
-            rows.copy_in(size, links[k + 1], factor, 0, 2 * n + 1, 0)
-            rows.multiply(size, z, factor, 1, work)
+            rows.copy(size, links[k + 1], 0, 2 * n + 1, factor)
+            rows.multiply(size, z, True, factor, 1, work)
             for c in range(0, n, lanes(size)):
                 store(z, 0, c, load(size, work, 0, c) + load(size, factor, 0, c))
                 for j in range(1, n + 1):
@@ -25,9 +25,9 @@ def run_smoother(size: Size, beliefs: Array, links: Array, means: Array, covs: A
                     store(z, n + j, c, load(size, factor, n + j, c))
             rows.triangularise(size, z, rows.block(size), weights, False)
         if len(roots):
-            rows.copy_out(size, z, n + 1, 0, roots[k])
-        rows.copy_in(size, beliefs[k], factor, 0, n + 1, 0)
-        rows.multiply(size, z, factor, 1, work)
+            rows.copy(size, z, 0, n + 1, roots[k])
+        rows.copy(size, beliefs[k], 0, n + 1, factor)
+        rows.multiply(size, z, True, factor, 1, work)
         for i in range(n):
             means[k, i] = factor[0, i] + work[0, i]
             for c in range(0, n, lanes(size)):
@@ -35,7 +35,7 @@ def run_smoother(size: Size, beliefs: Array, links: Array, means: Array, covs: A
                 for j in range(2, n + 1):
                     total = total + work[j, i] * load(size, work, j, c)
                 store(factor, i + 1, c, total)
-        rows.copy_out(size, factor[1:], n, 0, covs[k])
+        rows.copy(size, factor[1:], 0, n, covs[k])
 
 
 def link_products(links: Array) -> Array:

@@ -33,9 +33,8 @@ class Whitening:
         maps, (steps, n) = self._maps(), self.mean.shape
         maps[-1, n:, :n] = np.eye(n)
         maps[1:, n:] = self._turns @ maps[1:, n:]
-        entries = np.pad(np.arange(steps * n).reshape(steps, n), ((1, 1), (0, 0)), constant_values=-1)
-        sources = np.hstack([entries[:-1], entries[1:]])
-        targets = np.vstack([entries[0], self._positions])
+        sources = np.vstack([np.arange(steps * n).reshape(steps, n), np.full(n, -1)])
+        targets = np.vstack([sources[-1], self._positions])
         return Scan(maps, sources, targets, np.array(self.mean.ravel()), np.zeros(self.rank))
 
     @cached_property

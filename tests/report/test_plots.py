@@ -63,6 +63,10 @@ def test_unknown_noise_is_stated_and_tabled(check_of):
     assert "<td>noise_sd</td>" in result._repr_html_()
 
 
+def test_a_noise_sd_is_tabled_among_many_entries(check_of):
+    assert "<td>process_sd</td>" in check_of(truepost.load("nile-unknown"))._repr_html_()
+
+
 def test_a_result_with_no_draws_has_no_plot_and_no_rows(results, ax):
     with pytest.raises(ValueError, match="judged no draws"):
         plots.plot_convergence(results[1], ax)

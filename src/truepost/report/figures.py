@@ -50,7 +50,7 @@ def _moments(result: Result, evidence: Evidence) -> Iterator[Block]:
     if size > MAX_ENTRIES:
         chance = NormalDist().inv_cdf(1 - 0.025 / (2 * size))
         about = (
-            f"The {MAX_ENTRIES} entries of {size:,} with the largest errors. {about} "
+            f"The {MAX_ENTRIES} entries of {size:,} with the largest errors come first. {about} "
             f"Among so many, chance alone can give a z near {chance:.1f}."
         )
     yield Heading("Means and sds", 3)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_ENTRIES = 8
+MAX_SCALARS = 4
 
 
 def outcome(result: Result, anchor: str = "") -> Outcome:
@@ -49,10 +50,12 @@ def _rounded_up(bound: float) -> float:
 
 
 def _shown_entries(moments: Moments) -> list[int]:
-    """All entries if they are few, and otherwise the worst first."""
+    """All entries if they are few, and otherwise the worst first, then a few scalars such as noise sds."""
     if moments.layout.size <= MAX_ENTRIES:
         return list(range(moments.layout.size))
-    return np.argsort(-error_sizes(moments), kind="stable")[:MAX_ENTRIES].tolist()
+    worst = np.argsort(-error_sizes(moments), kind="stable")[:MAX_ENTRIES].tolist()
+    scalars = [moments.layout.slices[v.name].start for v in moments.layout.variables if not v.shape]
+    return list(dict.fromkeys(worst + scalars[:MAX_SCALARS]))
 
 
 def moments_table(moments: Moments) -> Table:

@@ -39,7 +39,8 @@ def test_run_prints_a_verdict_and_writes_a_report(command, tmp_path):
     [("noisy", 0, "pass"), ("narrow", 1, "fail"), ("sticky", 3, "inconclusive")],
 )
 def test_the_status_is_the_verdict_and_json_stands_alone(command, sampler, status, verdict):
-    got, out, _ = command(f"run line --json --draws 2000 --max-draws 2000 --sampler toy_samplers:{sampler}")
+    options = "--json --draws 2000 --max-draws 2000 --tolerance 0.1"
+    got, out, _ = command(f"run line {options} --sampler toy_samplers:{sampler}")
     assert (got, json.loads(out)["verdict"]) == (status, verdict)
 
 

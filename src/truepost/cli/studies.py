@@ -55,7 +55,10 @@ def power(arguments: Namespace) -> Answer:
 
 def lessons(arguments: Namespace) -> Answer:
     """Run the lessons on conjugacy against sampling, and render them as pages."""
-    raise NotImplementedError
+    from truepost.lessons import render_lessons
+
+    page = render_lessons(arguments.out, arguments.names or None)
+    return Answer(lambda: lines(f"Lessons: {page}"), lambda: {"index": str(page)})
 
 
 @contextmanager

@@ -56,7 +56,7 @@ def _standard_noise(roots: list[Array], n: int) -> pt.TensorVariable:
     padded = np.array([np.pad(root, ((0, 0), (0, n - root.shape[1]))) for root in roots])
     if used.all():
         return _times(padded, pm.Normal("w", shape=used.shape))
-    return _times(padded, pt.zeros(used.shape)[used.nonzero()].set(pm.Normal("w", shape=used.sum())))
+    return _times(padded, pt.zeros(used.shape)[used.nonzero()].set(pm.Normal("w", shape=int(used.sum()))))
 
 
 def _likelihood(model: Trajectory, x: pt.TensorVariable, sds: dict[str, pt.TensorVariable]) -> None:

@@ -38,6 +38,7 @@ class _Slice:
     values: Array
     posterior: SparseGaussian
     rounding: float
+    offsets: Array
 
 
 @dataclass(frozen=True)
@@ -104,9 +105,10 @@ def _compare(graphs: Graphs, model: Statement, names: Names) -> _Outcome:
 
 def _slice(graphs: Graphs, reading: Reading, moves: tuple[float, ...]) -> _Slice:
     values = np.array([_moved(scalar, move) for scalar, move in zip(reading.scalars, moves, strict=False)])
-    posterior, errors = solve_quadratic(reading.given(values[None]))
+    statement = reading.given(values[None])
+    posterior, errors = solve_quadratic(statement)
     probe(graphs, reading, values, posterior)
-    return _Slice(values, posterior, errors.max(initial=0))
+    return _Slice(values, posterior, errors.max(initial=0), statement.outputs.offsets[0].astype(float))
 
 
 def _moved(scalar: Scalar, move: float) -> float:
@@ -132,7 +134,7 @@ def _judge(
         unknowns = dict(zip(model.unknowns, sds, strict=True))
         places.append(", ".join(f"{name} = {sd:.4g}" for name, sd in unknowns.items()))
         exact = solve_known(model.given(**unknowns) if unknowns else model, None)
-        found, tolerance = differences(part.posterior, indices, part.rounding, exact)
+        found, tolerance = differences(part.posterior, indices, part.rounding, part.offsets, exact)
         if found:
             given = f" (given {places[-1]})" if unknowns else ""
             findings = tuple(Finding(d.message + given, d.kind, "model") for d in found)

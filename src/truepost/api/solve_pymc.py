@@ -50,11 +50,10 @@ def probe(graphs: Graphs, reading: Reading, scalars: Array, given: SparseGaussia
     """Holds the posterior, given the scalars, against the model's own graph at a near point and a far one."""
     rng = np.random.default_rng(0)
     named = {scalar.name: value for scalar, value in zip(reading.scalars, scalars, strict=True)}
-    log_pivots = np.log(given.root.values[given.root.pattern[0][given.root.free]]).sum()
     peak = (
         given.log_integral
         + reading.log_prior(scalars[None])[0]
-        + log_pivots
+        + given.root.log_det
         - given.rank * np.log(2 * np.pi) / 2
     )
     for distance in (1.0, 100.0):

@@ -35,9 +35,9 @@ class Elimination:
 def plan(statement: Quadratic) -> Elimination:
     """Minimum degree, with each link ahead of the variables that define it."""
     size, terms = statement.size, statement.terms
-    lengths = np.diff(terms.starts)
-    _limit(lengths.max(initial=0))
-    if not statement.links and 2 * lengths[statement.sections[1]].max(initial=0) >= size:
+    links, residuals, left, right = (np.diff(terms.starts)[section] for section in statement.sections)
+    _limit(np.concatenate([links, residuals, np.minimum(left, right)]).max(initial=0))
+    if not statement.links and 2 * residuals.max(initial=0) >= size:
         order, tied = [], []
     else:
         order, tied = _minimum_degree(statement)

@@ -12,7 +12,8 @@ from truepost.exact import elimination, rotations
 from truepost.layout import Array, Indices
 from truepost.posterior import triangle
 from truepost.posterior.family import GaussianFamily
-from truepost.posterior.sparse import FEW_OPERATIONS, Root, SparseGaussian
+from truepost.posterior.sparse import FEW_OPERATIONS, SparseGaussian
+from truepost.posterior.sparse_root import Root
 from truepost.statements.quadratic import Quadratic, Rows
 
 # A pivot that rounding moves by this much of itself is rounding alone.

@@ -23,25 +23,33 @@ class Difference:
 
 
 def differences(
-    theirs: SparseGaussian, indices: Indices, rounding: float, exact: Posterior
+    theirs: SparseGaussian, indices: Indices, rounding: float, offsets: Array, exact: Posterior
 ) -> tuple[list[Difference], float]:
-    """How the entries `indices` of `theirs` differ from `exact`, worst first, and the tolerance in sds."""
+    """How the entries `indices` of `theirs` differ from `exact`, worst first, and the tolerance in sds.
+
+    Solving for `theirs` cost `rounding` sds, and its model computes each entry by adding to its `offsets`.
+    """
     mean, sd, label = exact.flat_mean, exact.flat_sd, exact.layout.label
     their_mean, their_sd = theirs.flat_mean[indices], theirs.flat_sd[indices]
     rng = np.random.default_rng(0)
-    magnitude = np.abs(mean) + sd
+    magnitude = np.abs(mean) + sd + np.abs(offsets[indices])
     blur = np.linalg.norm(exact.whiten(mean + np.spacing(magnitude) * rng.choice([-1, 1], len(mean))))
     tolerance = MIN_TOLERANCE + ROUNDING_MARGIN * (blur + rounding)
 
     # An entry that the model fixes has no sd to be measured in, and is the sum of others' rounded terms.
     fixed = sd <= 1e-13 * magnitude
-    scale = np.where(fixed, 1e-9 / tolerance * magnitude.max() + np.finfo(float).tiny, sd)
+    floor = np.where(fixed, 1e-9 * magnitude.max(), 1e-13 * magnitude) + np.finfo(float).tiny
+    scale = np.maximum(sd, floor / tolerance)
     found = []
     for kind, mine, other in (("mean", mean, their_mean), ("sd", sd, their_sd)):
         gaps = np.abs(other - mine) / scale
         if not gaps[worst := int(gaps.argmax())] <= tolerance:
             count = int((gaps > tolerance).sum())
-            apart = "" if fixed[worst] or kind == "sd" else f", {gaps[worst]:.2g} sd away"
+            apart = (
+                ""
+                if fixed[worst] or kind == "sd"
+                else f", {abs(other - mine)[worst] / sd[worst]:.2g} sd away"
+            )
             others = f"; {count:,} of {len(sd):,} {kind}s differ" if count > 1 else ""
             message = (
                 f"{label(worst)}: the PyMC model's posterior {kind} is {other[worst]:.7g}, "

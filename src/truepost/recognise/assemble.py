@@ -9,11 +9,15 @@ import numpy as np
 from truepost.layout import Array, Indices, Layout
 from truepost.recognise import varying
 from truepost.recognise.forms import Form, Space, as_form, concatenate, fixed
+from truepost.recognise.recurrences import running_sum
 from truepost.recognise.varying import Numbers, Tape, Varying
 from truepost.statements.quadratic import Quadratic, Rows
 
 # Tall blocks with up to this many columns are reduced once, if the scalars only scale them.
 MAX_COMPRESSED_COLUMNS = 400
+# A few residuals with more terms than this, such as a soft sum to zero, are summed link by link.
+LONG_SUM = 500
+MAX_LONG_SUMS = 4
 
 
 class Template:
@@ -38,6 +42,9 @@ class Template:
                     weights = varying.compute(_positive_part, [weights], None)
                 lefts.append(left.scale(varying.multiply(weights, np.array([-2.0]))))
                 rights.append(right)
+
+        if 0 < sum((np.diff(form.starts) > LONG_SUM).sum() for form in residuals) <= MAX_LONG_SUMS:
+            residuals = [_shortened(space, form) for form in residuals]
 
         linked = np.concatenate([np.arange(free.size), *(new.columns for new, _ in space.links)])
         renumbered = np.full(space.width, -1)
@@ -90,6 +97,17 @@ def _root_of_negative(weights: Array) -> Array:
 
 def _positive_part(weights: Array) -> Array:
     return np.maximum(weights, 0)
+
+
+def _shortened(space: Space, form: Form) -> Form:
+    """A long residual would tie all its variables to each other. Its running sums tie them in a chain."""
+    is_long = np.diff(form.starts) > LONG_SUM
+    parts = [form.take(np.flatnonzero(~is_long))]
+    for row in map(form.take, np.flatnonzero(is_long)[:, None]):
+        count = len(row.columns)
+        terms = Form((count,), np.arange(count + 1), row.columns, row.coefficients, np.zeros(count))
+        parts.append(running_sum(space, terms, 0).take(np.array([count - 1])) + fixed(row.offsets, (1,)))
+    return concatenate(parts)
 
 
 def _compressed(form: Form) -> Form:

@@ -31,6 +31,8 @@ def op_name(op: Any) -> str:
 def entrywise(node: Any, forms: Sequence[Form]) -> Form:
     """An Elemwise node on forms of one shape."""
     name, arguments = op_name(node.op), [form.offsets for form in forms]
+    if name == "Switch" and _is_squared_root(node):
+        return fixed(varying.compute(_nan_if_negative, arguments[1:2], None), forms[0].shape)
     moving = [argument for argument in arguments if isinstance(argument, Varying)]
     steady = [argument for argument in arguments if not isinstance(argument, Varying)]
     known: Powers = None
@@ -83,6 +85,16 @@ def any_other(node: Any, inputs: Sequence[Any]) -> list[Form]:
     ]
 
 
+def _is_squared_root(node: Any) -> bool:
+    """PyTensor rewrites sqrt(a)² as switch(a ≥ 0, a, NaN)."""
+    condition, value, otherwise = node.inputs
+    test = condition.owner
+    if not (test and op_name(test.op) == "GE" and test.inputs[0] is value):
+        return False
+    zero, nan = (getattr(constant, "data", 1) for constant in (test.inputs[1], otherwise))
+    return not np.any(zero) and bool(np.isnan(nan).all())
+
+
 def _asks_if_finite(moving: list[Varying], steady: list[NDArray[Any]]) -> bool:
     """Powers and logarithms are finite everywhere but at zero, so the answer is the example's."""
     return (
@@ -94,6 +106,10 @@ def _may_turn(numbers: Varying) -> bool:
     """Whether the array is known to hold several powers of one scalar."""
     held = (numbers.powers or frozenset()) - {LOGARITHM}
     return any(len({power[index] for power in held} - {0}) > 1 for index in range(2))
+
+
+def _nan_if_negative(values: NDArray[Any]) -> NDArray[Any]:
+    return np.where(values >= 0, values, np.nan)
 
 
 def _entrywise(node: Any, *arguments: NDArray[Any]) -> NDArray[Any]:

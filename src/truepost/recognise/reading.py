@@ -135,18 +135,18 @@ def _total(term: Term, walk: Interpreter, graphs: Graphs, moving: dict[Any, Form
                 "logarithms, which may hide a wall, step or mode"
             )
     if moving and source in graphs.observed:
-        _require_gaussian_data(term, graphs, walk, moving)
+        _require_gaussian_data(term, graphs, moving)
     return total
 
 
-def _require_gaussian_data(term: Term, graphs: Graphs, walk: Interpreter, moving: dict[Any, Form]) -> None:
+def _require_gaussian_data(term: Term, graphs: Graphs, moving: dict[Any, Form]) -> None:
     """A likelihood that involves the scalars alone is quadratic for want of anything to be quadratic in."""
     if isinstance(term.source.owner.op, NormalRV | MvNormalRV | LogNormalRV):
         return
     if not {graphs.values[rv] for rv in moving} & set(ancestors([term.logp])):
         return
-    space = Space(walk.space.width)
-    values = graphs.bind({rv: walk.values[rv] for rv in graphs.free})
+    space = Space()
+    values = graphs.bind({rv: np.ones(shape) for rv, shape in graphs.shapes.items()} | moving)
     data = space.new(graphs.data[term.source].shape)
     if as_form(Interpreter(values | {graphs.observed[term.source]: data}, space)(term.logp)).degree != 2:
         raise Refusal("its data are not Gaussian")

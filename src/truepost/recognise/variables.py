@@ -4,12 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 from pymc.distributions import continuous
 from pymc.distributions.distribution import support_point
 from pymc.distributions.transforms import IntervalTransform, LogExpM1, LogOddsTransform, LogTransform
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.type import TensorType
 from pytensor.tensor.type_other import NoneTypeT
 
 from truepost.layout import Variable
@@ -42,7 +44,8 @@ def distribution_name(rv: Any) -> str:
 
 
 def parameters(rv: Any) -> list[Any]:
-    return [p for p in rv.owner.op.dist_params(rv.owner) if hasattr(p, "ndim")]
+    """The distribution's scalar inputs, in order."""
+    return [p for p in rv.owner.inputs if isinstance(p.type, TensorType) and p.ndim == 0]
 
 
 def shape_of(rv: Any, walk: Walk) -> Shape:
@@ -109,7 +112,7 @@ def _range(transform: Any, rv: Any) -> tuple[float, float]:
 
 def _bounds(bounds: Any) -> tuple[float, float]:
     try:
-        lower, upper = (float(Walk({})(bound)) for bound in bounds)
+        lower, upper = (float(Walk({})(pt.as_tensor(bound))) for bound in bounds)
     except Refusal:
         raise Refusal("its bounds depend on another variable") from None
     return lower, upper

@@ -40,7 +40,7 @@ class Walk:
 
     def _visit(self, node: Any) -> None:
         try:
-            results = self.apply(node, [self.values[variable] for variable in node.inputs])
+            results = self.apply(node, [self.values[v] for v in node.inputs])
         except Refusal as refusal:
             refusal.node = node  # an inner graph's node gives way to the outer one
             raise

@@ -229,9 +229,9 @@ CASES = {
 
 
 def best_time(job):
-    """The least of two runs or more, which take a quarter of a second together."""
+    """The least of two runs or more. Those after the first take a fifth of a second together."""
     times = []
-    while len(times) < 2 or sum(times) < 0.25:
+    while sum(times[1:]) < 0.2:
         start = time.perf_counter()
         job()
         times.append(time.perf_counter() - start)

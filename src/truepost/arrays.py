@@ -27,6 +27,8 @@ def as_floats(name: str, value: Any, *, gaps: bool = False) -> Array:
 
 
 def _float_copy(value: Any) -> Array:
+    if isinstance(value, float) or (type(value) is np.ndarray and value.dtype == float):
+        return np.array(value, order="C")
     if hasattr(value, "isna"):
         # pandas has gaps that are no floats, and columns of mixed types.
         value, gaps = value.to_numpy(), np.asarray(value.isna())
@@ -123,12 +125,13 @@ def _without_rounding(name: str, array: Array) -> Array:
     variances = np.diagonal(array, axis1=-2, axis2=-1)
     asymmetry, values, _ = _faults(array, np.sqrt(np.abs(variances)))
     is_faulty = (asymmetry > ROUNDING) | (values[..., 0] < -ROUNDING)
-    # A variance that should be zero comes out as a few ulps of those that it was computed with. One that
-    # has no covariance with them, or is far below their ulps, is in units of its own and gets no allowance.
-    coupled = (array != 0) | (array.mT != 0)
-    ulps = 2 * array.shape[-1] * np.finfo(float).eps * (coupled * np.abs(variances)[..., None, :]).max(-1)
-    ulps *= is_faulty[..., None] & ((variances == 0) | (np.abs(variances) > 1e-6 * ulps))
-    sd = np.sqrt(np.maximum(np.abs(variances), ulps / ROUNDING))
+    # A row that should be zero comes out as a few ulps of the variances that it was computed with.
+    coupled, sizes = (array != 0) | (array.mT != 0), np.abs(variances)
+    ulps = 2 * array.shape[-1] * np.finfo(float).eps * (coupled * sizes[..., None, :]).max(-1)
+    # A variance far below those ulps, or with covariances far above them, is in small units of its own.
+    is_rounding = ((sizes == 0) | (sizes > 1e-6 * ulps)) & (np.abs(array).max(-1) < 1e4 * ulps)
+    ulps *= is_faulty[..., None] & (is_rounding | (sizes > ulps))
+    sd = np.sqrt(np.maximum(sizes, ulps / ROUNDING))
     asymmetry, values, vectors = _faults(array, sd)
     _refuse(name, "has a negative variance", (variances < -ulps).any(-1))
     _refuse(name, "is not symmetric", asymmetry > ROUNDING)
@@ -161,5 +164,5 @@ def _refuse(name: str, fault: str, faulty: Any) -> None:
 
 
 def _frozen(array: Array) -> Array:
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array

@@ -191,5 +191,7 @@ def test_nist(reference, name, digits, method):
     noise_sd = float(re.search(r"Standard Deviation +([\d.E-]+)", certified)[1])
     X = data[:, 1:] ** powers if data.shape[1] == 2 else np.column_stack([np.ones(len(data)), data[:, 1:]])
     exact = solve_known(Regression(X, data[:, 0], noise_sd or 1, prior_cov=None), method)
+    # The digits are asked of the default route. Row by row, R is rounded once for each row, which costs one.
+    digits -= method == "recursive"
     assert_allclose(exact.flat_mean, mean, rtol=10.0**-digits)
     assert_allclose(exact.flat_sd * (noise_sd > 0), sd, rtol=10.0**-digits)

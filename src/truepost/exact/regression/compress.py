@@ -1,5 +1,6 @@
 """Many rows of a regression, reduced to a triangle with the same sums of squares and products."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,8 +14,10 @@ from truepost.statements.regression import Regression
 
 # A chunk of this many numbers stays in the processor's cache.
 CHUNK_SIZE = 40_000
-# Sums of products lose the square of the condition number. Up to this one, they keep eleven digits.
-MAX_GRAM_CONDITION = 300.0
+# A QR loses as many digits as the condition has, and sums of products lose twice as many.
+MAX_QR_CONDITION = 1e6
+MAX_GRAM_CONDITION = 200.0
+ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +44,14 @@ class Rows:
 
     @property
     def count(self) -> int:
-        return len(self.y) - np.count_nonzero(np.isnan(self.y))
+        return len(self.y) - int(np.count_nonzero(np.isnan(self.y)))
 
     @property
     def log_scale(self) -> float:
         """The log of the constant factor in the readings' density."""
-        log_sd = np.log(self.sd[~np.isnan(self.y)]).sum() if self.sd.ndim else self.count * np.log(self.sd)
-        return float(-log_sd - self.count * np.log(2 * np.pi) / 2)
+        if self.sd.ndim:
+            return -float(np.log(ROOT_TWO_PI * self.sd[~np.isnan(self.y)]).sum())
+        return -self.count * math.log(ROOT_TWO_PI * float(self.sd))
 
     def chunks(self) -> Iterator[tuple[Array, Array]]:
         """X and y without gaps. They are divided by the sd, unless it is the same for all."""
@@ -73,45 +77,57 @@ def rows_of(model: Regression) -> Rows:
 
 def compress(rows: Rows) -> Array:
     """R with RᵀR = [X y]ᵀ [X y] / sd²."""
-    factor = _by_products(rows) if rows.X.size > CHUNK_SIZE and len(rows.y) > rows.X.shape[1] else None
+    factor = _cholesky_qr(rows)
     if factor is None:
         factor = np.empty((0, rows.X.shape[1] + 1))
         for X, y in rows.chunks():
-            factor = triangle(np.vstack([factor, np.column_stack([X, y])]))
+            factor = triangle(np.concatenate([factor, np.concatenate([X, y[:, None]], axis=1)]))
     return factor if rows.sd.ndim else factor / rows.sd
 
 
-def _by_products(rows: Rows) -> Array | None:
-    """Cholesky QR, which is several times faster than Householder's. None where it would be less exact.
+def _cholesky_qr(rows: Rows) -> Array | None:
+    """The triangle of the rows' chunks, from sums of products, which is several times faster than a QR.
 
-    If the columns are too alike, a second pass repeats it on those that the first pass made orthogonal.
+    If the columns are too alike, a second pass repeats it on those that the first made orthogonal.
+    None where that too would lose digits, and for a small job.
     """
-    d = rows.X.shape[1]
-    gram = np.zeros((d + 1, d + 1))
-    with np.errstate(all="ignore"):
-        for X, y in rows.chunks():
-            gram[:d, :d] += X.T @ X
-            gram[:d, d] += y @ X
-            gram[d, d] += y @ y
-    first, condition = _cholesky(gram)
+    if rows.X.size < CHUNK_SIZE or len(rows.y) <= rows.X.shape[1]:
+        return None
+    first, condition = _cholesky(rows.chunks(), rows.X.shape[1])
     if condition <= MAX_GRAM_CONDITION:
         return first
-    if not condition <= 1e7:
+    if condition > MAX_QR_CONDITION:
         return None
-    inverse, gram = lapack.dtrtri(first)[0], np.zeros_like(gram)
-    for X, y in rows.chunks():
-        turned = np.column_stack([X, y]) @ inverse
-        gram += turned.T @ turned
-    second, condition = _cholesky(gram)
+    inverted = inverse(first)
+    turn, last = np.ascontiguousarray(inverted[:-1, :-1]), inverted[:, -1]
+    turned = ((X @ turn, X @ last[:-1] + y * last[-1]) for X, y in rows.chunks())
+    second, condition = _cholesky(turned, rows.X.shape[1])
     return second @ first if condition <= MAX_GRAM_CONDITION else None
 
 
-def _cholesky(gram: Array) -> tuple[Array, float]:
-    """The upper factor, and an estimate of its condition number once its columns have unit length."""
+def _cholesky(chunks: Iterator[tuple[Array, Array]], d: int) -> tuple[Array, float]:
+    """The upper factor of the sums of products, and its condition."""
+    gram = np.zeros((d + 1, d + 1))
+    with np.errstate(all="ignore"):
+        for X, y in chunks:
+            gram[:d, :d] += X.T @ X
+            gram[d, :d] += y @ X
+            gram[d, d] += y @ y
     squares = np.diag(gram)
-    factor, failed = lapack.dpotrf(gram)
+    factor, failed = lapack.dpotrf(gram.T)
     if failed or not 1e-280 < squares.min() <= squares.max() < 1e280:
         return factor, np.inf
-    scaled = factor / np.sqrt(squares)
-    reciprocal = lapack.dpocon(scaled, np.abs(scaled.T @ scaled).sum(0).max())[0]
-    return factor, reciprocal**-0.5 if reciprocal else np.inf
+    return factor, conditions(factor).max()
+
+
+def inverse(R: Array) -> Array:
+    """Of an upper triangle, or of a stack of them."""
+    return lapack.dtrtri(R)[0] if R.ndim == 2 and len(R) else np.linalg.inv(R)
+
+
+def conditions(R: Array) -> Array:
+    """For each column of a triangle: how many times it cancels, if the earlier columns are taken off it."""
+    scaled = R / np.abs(R).max(-2, keepdims=True, initial=1e-300)
+    diagonal = np.einsum("...ii->...i", scaled)
+    np.maximum(diagonal, 1e-20, out=diagonal)
+    return np.fmin(np.abs(inverse(scaled)).max(-2, initial=0), np.inf)

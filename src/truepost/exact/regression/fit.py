@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import lapack
 
-from truepost.exact.regression.compress import Rows, compress
+from truepost.exact.regression.compress import MAX_QR_CONDITION, Rows, compress, conditions
 from truepost.jit import Tiered
 from truepost.layout import Array
-from truepost.posterior.roots import root, root_inverse
+from truepost.posterior.roots import diagonal_signs, root, root_inverse
 from truepost.statements.regression import Regression
 
 
@@ -33,10 +34,10 @@ class Fit:
         """Adds all rows at once to a fit that has none: the precision becomes P₀⁻¹ + XᵀX / σ²."""
         data = np.zeros_like(self.data)
         factor = compress(rows)
-        data[: len(factor)] = factor * np.where(np.diag(factor) < 0, -1.0, 1.0)[:, None]
+        data[: len(factor)] = factor * diagonal_signs(factor)[:, None]
         if not rows.is_centred:
             data[:, -1] -= data[:, :-1] @ self.centre
-        R = data if self.G is None else _rotate_in(self.R, self._for_z(data))
+        R = data if self.G is None else _merge(self.R, self._for_z(data))
         return Fit(self.centre, self.G, R, data, self.log_scale + rows.log_scale)
 
     def with_each(self, rows: Rows) -> "Fit":
@@ -62,14 +63,17 @@ class Fit:
 
     def _columns(self, rows: Rows) -> Array:
         columns = np.empty((len(rows.y), len(self.centre) + 1))
-        columns[:, :-1], columns[:, -1] = rows.X, rows.y if rows.is_centred else rows.y - rows.X @ self.centre
+        columns[:, :-1], columns[:, -1] = (
+            rows.X,
+            rows.y if rows.is_centred else rows.y - rows.X.dot(self.centre),
+        )
         columns /= rows.sd[..., None]
         return columns
 
     def _for_z(self, columns: Array) -> Array:
         if self.G is None:
             return columns
-        return np.concatenate([columns[:, :-1] @ self.G.T, columns[:, -1:]], axis=1)
+        return np.concatenate([columns[:, :-1].dot(self.G.T), columns[:, -1:]], axis=1)
 
 
 def prior_fit(model: Regression) -> Fit:
@@ -79,6 +83,13 @@ def prior_fit(model: Regression) -> Fit:
     G = root(model.prior_cov)
     G = G[G.any(1)]
     return Fit(model.prior_mean, G, np.diag(np.append(np.ones(len(G)), 0.0)), empty, 0.0)
+
+
+def _merge(R: Array, other: Array) -> Array:
+    """Householder's QR is faster than rotations, and as exact unless the result is badly conditioned."""
+    merged = lapack.dtpqrt(0, min(len(R), 32), R, other)[0]
+    merged = np.multiply(merged, diagonal_signs(merged)[:, None], order="C")
+    return merged if (conditions(merged[:-1, :-1]) <= MAX_QR_CONDITION).all() else _rotate_in(R, other)
 
 
 def _rotate_in(R: Array, rows: Array, kept: Array | None = None) -> Array:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import lapack
 
 from truepost.arrays import as_floats
-from truepost.exact.regression.compress import Rows, rows_of
+from truepost.exact.regression.compress import Rows, conditions, inverse, rows_of
 from truepost.exact.regression.fit import Fit, prior_fit
 from truepost.layout import Array, Layout
 from truepost.posterior.gaussian import DenseGaussian
@@ -19,7 +19,7 @@ from truepost.statements.regression import Regression, as_noise_sd
 # Past this condition number, a column differs from a combination of the others by rounding alone.
 MAX_CONDITION = 1e13
 # Fitted terms of this many noise sds cost digits, so the fit is repeated on its own residuals.
-LARGE_SIGNAL = 1e6
+LARGE_SIGNAL = 1e5
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ class RegressionPosterior(DenseGaussian):
 
     @cached_property
     def _factor(self) -> Array:
-        return self._fit.spread(_inverse(self._fit.R[:-1, :-1]).T)
+        return self._fit.spread(inverse(self._fit.R[:-1, :-1]).T)
 
     @cached_property
     def _whitener(self) -> Array:
@@ -112,10 +112,10 @@ class RecursivePosterior(RegressionPosterior):
         stages = fit.stages(self._rows)[step - 1 :: step]
         R, unknown = stages[:, :-1, :-1], np.zeros(len(stages), dtype=bool)
         if fit.G is None:
-            unknown |= (_conditions(R) > MAX_CONDITION).any(1)
+            unknown |= (conditions(R) > MAX_CONDITION).any(1)
             R[unknown] = np.eye(R.shape[1])
         mean = fit.centre + fit.spread(np.linalg.solve(R, stages[:, :-1, -1:])[..., 0])
-        factor = fit.spread(np.linalg.inv(R).mT)
+        factor = fit.spread(inverse(R).mT)
         mean[unknown] = factor[unknown] = np.nan
         return History(mean, factor.mT @ factor)
 
@@ -133,7 +133,8 @@ def solve_fit(model: Regression, add: Callable[[Fit, Rows], Fit]) -> tuple[Fit, 
     if fit.G is None:
         _require_identified(fit.R, model.layout, "with prior_cov=None, a flat prior, there is no posterior")
     z = _least_squares(fit.R)
-    if np.abs(fit.data[:, :-1]).max(0) @ (np.abs(fit.centre) + np.abs(fit.spread(z))) > LARGE_SIGNAL:
+    terms = np.abs(fit.data[:, :-1]).max(0) @ (np.abs(fit.centre) + np.abs(fit.spread(z)))
+    if terms > LARGE_SIGNAL * len(rows.y) ** 0.5:
         start = start.centred_at(z)
         rows = rows.residuals(start.centre)
         fit = add(start, rows)
@@ -158,21 +159,8 @@ def _least_squares(R: Array) -> Array:
     return lapack.dtrtrs(R[:-1, :-1], R[:-1, -1])[0] if len(R) > 1 else np.empty(0)
 
 
-def _inverse(R: Array) -> Array:
-    return lapack.dtrtri(R)[0] if len(R) else R
-
-
-def _conditions(R: Array) -> Array:
-    """For each column of a triangle, or of a stack: how nearly the earlier columns add up to it."""
-    size = R.shape[-1]
-    scaled = R / np.abs(R).max(-2, keepdims=True).clip(np.finfo(float).tiny)
-    scaled[..., range(size), range(size)] = scaled[..., range(size), range(size)].clip(1e-20)
-    inverse = _inverse(scaled) if R.ndim == 2 else np.linalg.inv(scaled)
-    return np.nan_to_num(np.abs(inverse).max(-2), nan=np.inf)
-
-
 def _require_identified(R: Array, layout: Layout, consequence: str) -> None:
-    dependent = np.flatnonzero(_conditions(R[:-1, :-1]) > MAX_CONDITION)
+    dependent = np.flatnonzero(conditions(R[:-1, :-1]) > MAX_CONDITION)
     if len(dependent):
         raise ValueError(
             f"X does not identify {layout.label(dependent[0])}: in the observed rows its column is zero or "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from decimal import ROUND_CEILING, Context
 from functools import cached_property
 from typing import Any, Literal
 
@@ -76,12 +77,16 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """ArviZ's diagnostics, the worst over all entries. They take no part in the verdict."""
+    """ArviZ's diagnostics, the worst over all entries. They take no part in the verdict.
+
+    Where there are very many entries, they cover only so many `entries`: those that mix worst.
+    """
 
     r_hat: float | None
     ess_bulk: float | None
     ess_tail: float | None
     divergences: int | None
+    entries: int | None = None
 
 
 @dataclass(frozen=True)
@@ -124,9 +129,8 @@ class Result:
     def __str__(self) -> str:
         head = f"{self.name}: {self.verdict}"
         if self.verdict == "pass" and self.bound is not None:
-            head += (
-                f", with every mean within {self.bound:.2g} sd and every sd within {100 * self.bound:.2g}%"
-            )
+            rounded_up = Context(prec=2, rounding=ROUND_CEILING).create_decimal(str(self.bound))
+            head += f", with errors of at most {rounded_up:f} posterior sd"
         return "\n".join([head, *(f"  - {finding}" for finding in self.findings)])
 
     def __repr__(self) -> str:

@@ -30,8 +30,8 @@ def check(
     holds only some of the variables, those are checked. `names` maps its names to the model's.
 
     Right draws fail at most `alpha` of the time, if their chains are independent, stationary and long enough
-    to show their slow modes. A pass bounds every error within `tolerance`: in posterior sds for a mean, and
-    relative for an sd.
+    to show their slow modes. A pass bounds every error within `tolerance`, with 99% confidence: in posterior
+    sds for a mean, and relative for an sd.
     """
     if not isinstance(exact, Posterior):
         raise ValueError(f"exact must be a posterior, from solve or Gaussian; got {type(exact).__name__}")
@@ -43,7 +43,7 @@ def check(
     if held.total == 0:
         raise ValueError(f"there are no draws: {held.chains} chains of {held.length}")
     result = judge(held, exact, float(alpha), float(tolerance))
-    return replace(result, diagnose=partial(diagnose, held, exact, _divergences(draws)))
+    return replace(result, diagnose=partial(diagnose, held, exact, result.evidence, _divergences(draws)))
 
 
 def require_rates(alpha: float, tolerance: float) -> None:

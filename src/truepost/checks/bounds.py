@@ -11,6 +11,7 @@ from scipy import special
 
 from truepost.checks.run import Frame, Run
 from truepost.checks.significance import BOUNDS_SHARE, Signal
+from truepost.checks.tally import SQUARE
 from truepost.layout import Array
 
 
@@ -39,7 +40,10 @@ def _tests(run: Run) -> Iterator[tuple[str, bool, np.ndarray, Array, Array]]:
         excess = tally.peak[single] - 6 * frame.blur.noise[single]
         yield "outlier", whitened, single, tally.peak[single], 2 * frame.draws * special.ndtr(-excess)
     if exact.jointly_white:
-        square, slack = run.white.tally.radius.mean(1) / exact.rank, run.white.blur.slack.mean()
+        square, slack = (
+            run.white.tally.batches.by_chain[:, run.white.tally.section(SQUARE)].mean(1),
+            run.white.blur.slack.mean(),
+        )
         yield (
             "chain radius",
             True,

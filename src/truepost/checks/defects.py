@@ -3,50 +3,47 @@
 import numpy as np
 
 from truepost.checks.draws import Draws
+from truepost.checks.rounding import Rounding
 from truepost.checks.run import Run
 from truepost.checks.tally import LINEAR, SQUARE, Tallies
 from truepost.checks.words import listed
-from truepost.layout import Array
+from truepost.layout import Array, Indices
 from truepost.posterior.base import Posterior
 from truepost.results import Finding
 
 # How far from a singular posterior's support arithmetic may leave a draw, in sds.
 _SUPPORT_TOLERANCE = 1e-4
-# Beyond this many sds, sums of powers would overflow.
-_ABSURD = 1e30
 _COPIED_MOVES = 8
+# Copies are sought at the chains' ends, where chains that share their random numbers have met.
+_SEARCHED_DRAWS = 2**15
 
 
 def impossible_values(draws: Draws, exact: Posterior, tallies: Tallies) -> list[Finding]:
     """Values that are not finite, outside a scalar's support, or too far away to compute with."""
-    if all((tally.radius < _ABSURD**2).all() for tally in (tallies.user, tallies.white)):
+    if tallies.usable.all():
         return []
-    usable = tallies.user.radius < _ABSURD**2
-    if usable.all():
-        usable = tallies.white.radius < _ABSURD**2
-    chain, draw = np.argwhere(~usable)[0]
+    chain, draw = divmod(int(tallies.usable.argmin()), draws.length)
     row = draws.rows(slice(chain, chain + 1), slice(draw, draw + 1))[0]
-    outside = np.flatnonzero(~np.isfinite(tallies.scores[chain, draw]))
     if not np.isfinite(row).all():
-        index, kind, why = int(np.argmin(np.isfinite(row))), "not finite", ""
-    elif len(outside):
-        index = exact.layout.slices[exact.scalars[outside[0]]].start
+        index, kind, why = int(np.isfinite(row).argmin()), "not finite", ""
+    elif (outside := np.isinf(exact.whiten(row[None])[0, : len(exact.scalars)])).any():
+        index = exact.layout.slices[exact.scalars[outside.argmax()]].start
         kind, why = "support", ", where the posterior has no mass"
     else:
         index = int(np.argmax(np.abs(row - exact.flat_mean) / np.where(exact.flat_sd > 0, exact.flat_sd, 1)))
         kind, why = "outlier", ", impossibly far from the posterior"
-    others = f" (one of {(~usable).sum():,} such draws)" if (~usable).sum() > 1 else ""
+    count = draws.total - tallies.usable.sum()
+    others = f" (one of {count:,} such draws)" if count > 1 else ""
     label = exact.layout.label(index)
     return [Finding(f"{label} is {row[index]:g} in draw {draw} of chain {chain}{why}{others}", kind)]
 
 
-def off_support(run: Run) -> list[Finding]:
-    exact, distance = run.exact, run.tallies.off_support
-    sd = exact.flat_sd
+def off_support(exact: Posterior, tallies: Tallies, rounding: Rounding) -> list[Finding]:
+    distance, sd = tallies.off_support, exact.flat_sd
     # An entry that the model fixes has no scale of its own, but for its value and its variable's.
-    widest = np.concatenate([np.full(part.size, part.max()) for part in map(np.asarray, exact.sd.values())])
+    widest = np.concatenate([np.full(part.size, part.max()) for part in exact.sd.values()])
     arithmetic = np.where(sd > 0, _SUPPORT_TOLERANCE * sd, 1e-7 * widest + 1e-9 * np.abs(exact.flat_mean))
-    off = distance > arithmetic + run.rounding.off_support
+    off = distance > arithmetic + rounding.off_support
     if not off.any():
         return []
     if (fixed := off & (sd == 0)).any():
@@ -58,36 +55,38 @@ def off_support(run: Run) -> list[Finding]:
     return [Finding(f"{exact.layout.label(index)}: {what} by up to {distance[index]:.3g}", "support")]
 
 
-def longest_stalls(run: Run) -> np.ndarray:
+def longest_stalls(tallies: Tallies) -> Indices:
     """For each chain, the most draws in a row that are all the same."""
-    radius = run.user.tally.radius
-    position = np.arange(radius.shape[1])
-    arrived = np.maximum.accumulate(position * (np.diff(radius, prepend=np.nan) != 0), axis=1)
-    return (position - arrived).max(1) + 1
+    edges = (np.flatnonzero(np.diff(chain, append=False)) for chain in tallies.repeated)
+    return np.array([(chain[1::2] - chain[::2]).max(initial=0) + 1 for chain in edges])
 
 
 def frozen_entries(run: Run) -> list[Finding]:
-    """Entries that stand still through a whole chain, though rounding would let them move."""
+    """Entries that stand still through a whole chain."""
     tally = run.user.tally
     mean, square = (tally.batches.by_chain[:, tally.section(section)] for section in (LINEAR, SQUARE))
-    visible = (run.exact.flat_sd > 0) & (run.user.blur.noise < 0.3)
-    frozen = np.argwhere((square - mean**2 <= 1e-12 * square) & visible)
+    frozen = np.argwhere((square - mean**2 <= 1e-12 * square) & (run.exact.flat_sd > 0))
     if not len(frozen):
         return []
     chain, index = frozen[0]
-    others = f", nor do {len(frozen) - 1:,} more in their chains" if len(frozen) > 1 else ""
+    others = f" (one of {len(frozen):,} such cases)" if len(frozen) > 1 else ""
     return [Finding(f"{run.exact.layout.label(index)} does not move in chain {chain}{others}", "stuck")]
 
 
 def copies(run: Run) -> list[Finding]:
     """Chains that share a stretch of moves, or repeat their own, as when they share a seed."""
-    index = run.user.live[np.argmin(run.user.blur.noise[run.user.live])]
-    quantum = max(run.rounding.step[index], 1e-6 * run.exact.flat_sd[index])
-    values = np.rint((run.draws.entries(np.array([index]))[..., 0] - run.exact.flat_mean[index]) / quantum)
+    live, exact = run.user.live, run.exact
+    # The entry that moves most visibly stands for the draw.
+    quanta = np.maximum(run.rounding.step[live], 1e-6 * exact.flat_sd[live])
+    best = np.argmax(run.user.tally.sd[live] * exact.flat_sd[live] / quanta)
+    ends = slice(-max(_SEARCHED_DRAWS // run.draws.chains, 100), None)
+    values = np.rint(
+        (run.draws.entries(live[[best]], ends)[..., 0] - exact.flat_mean[live[best]]) / quanta[best]
+    )
+
     stretches = [_stretches(chain) for chain in values]
     signature = np.concatenate(stretches)
-    ordered = np.sort(signature)
-    if not (ordered[1:] == ordered[:-1]).any():
+    if np.diff(np.sort(signature)).all():
         return []
     owner = np.repeat(np.arange(len(values)), [len(chain) for chain in stretches])
     _, first, inverse = np.unique(signature, return_index=True, return_inverse=True)
@@ -97,21 +96,24 @@ def copies(run: Run) -> list[Finding]:
         sources = source[repeated & (owner == chain)]
         if len(sources) > 0.2 * len(stretches[chain]):
             copied.setdefault(int(np.bincount(sources).argmax()), []).append(int(chain))
-    findings = []
-    for original, chains in copied.items():
-        group = sorted({original, *chains})
-        if len(group) == 1:
-            message = f"chain {original} repeats its own draws"
-        elif (values[group] == values[original]).all():
-            message = f"chains {listed(group)} are identical"
-        else:
-            message = f"chains {listed(group)} share many of their draws"
-        findings.append(Finding(message, "copies"))
-    return findings
+    return [_copied(run.draws, sorted({original, *chains})) for original, chains in copied.items()]
 
 
 def _stretches(values: Array) -> Array:
-    """A hash of every few moves in a row. Only moves well above the rounding count, which rarely coincide."""
+    """A hash of every few moves in a row. Only moves well above the rounding count: those rarely coincide."""
     moved = values[1:][np.abs(np.diff(values)) > 4]
-    count = max(len(moved) - _COPIED_MOVES + 1, 0)
-    return np.sum([np.exp(k / _COPIED_MOVES) * moved[k : k + count] for k in range(_COPIED_MOVES)], 0)
+    hashes = np.zeros(max(len(moved) - _COPIED_MOVES + 1, 0))
+    for k in range(_COPIED_MOVES):
+        hashes += np.exp(k / _COPIED_MOVES) * moved[k : k + len(hashes)]
+    return hashes
+
+
+def _copied(draws: Draws, chains: list[int]) -> Finding:
+    if len(chains) == 1:
+        return Finding(f"chain {chains[0]} repeats its own draws", "copies")
+    same = all(
+        np.array_equal(array[chains[0]], array[c]) for array in draws.arrays.values() for c in chains[1:]
+    )
+    return Finding(
+        f"chains {listed(chains)} {'are identical' if same else 'share many of their draws'}", "copies"
+    )

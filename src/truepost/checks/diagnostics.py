@@ -3,17 +3,26 @@
 import numpy as np
 
 from truepost.checks.draws import Draws
+from truepost.layout import Indices
 from truepost.posterior.base import Posterior
-from truepost.results import Diagnostics
+from truepost.results import Diagnostics, Evidence
 
-_ENTRIES_AT_A_TIME = 256
+_MOST_ENTRIES = 1000
+_VALUES_AT_A_TIME = 2**20
 
 
-def diagnose(draws: Draws, exact: Posterior, divergences: int | None) -> Diagnostics:
+def diagnose(
+    draws: Draws, exact: Posterior, evidence: Evidence | None, divergences: int | None
+) -> Diagnostics:
     from arviz_stats.base import array_stats
 
     live, columns = np.flatnonzero(exact.flat_sd > 0), []
-    for indices in np.array_split(live, len(live) // _ENTRIES_AT_A_TIME + 1):
+    if evidence is None:
+        return Diagnostics(None, None, None, divergences)
+    chosen = _slowest(evidence, live)
+    for indices in np.array_split(
+        chosen, min(len(chosen) * draws.total // _VALUES_AT_A_TIME + 1, len(chosen))
+    ):
         # ArviZ has absolute thresholds, so it is given the draws in posterior sds.
         values = (draws.entries(indices) - exact.flat_mean[indices]) / exact.flat_sd[indices]
         values = np.ascontiguousarray(np.moveaxis(values, -1, 0))
@@ -22,6 +31,13 @@ def diagnose(draws: Draws, exact: Posterior, divergences: int | None) -> Diagnos
             bulk = array_stats.ess(values, method="bulk")
             columns.append([r_hat, bulk, array_stats.ess(values, method="tail", prob=(0.05, 0.95))])
     r_hat, bulk, tail = np.concatenate(columns, axis=1)
-    worst = r_hat.max(initial=0), bulk.min(initial=np.inf), tail.min(initial=np.inf)
+    worst = r_hat.max(), bulk.min(), tail.min()
     r_hat, bulk, tail = (float(value) if 0 < value < np.inf else None for value in worst)
-    return Diagnostics(r_hat, bulk, tail, divergences)
+    return Diagnostics(r_hat, bulk, tail, divergences, len(chosen) if len(chosen) < len(live) else None)
+
+
+def _slowest(evidence: Evidence, live: Indices) -> Indices:
+    """ArviZ takes a millisecond an entry, so of very many it gets those whose means and sds mix worst."""
+    moments = evidence.moments
+    error = np.maximum(moments.mean_mcse, np.sqrt(2) * moments.sd_mcse)[live] / moments.exact_sd[live]
+    return np.sort(live[np.argsort(-error)[:_MOST_ENTRIES]])

@@ -27,21 +27,13 @@ def gather_evidence(run: Run, errors: Errors) -> Evidence:
     return Evidence(run.draws.chains, run.draws.length, moments, _covariances(run), *curves)
 
 
-def sampled_correlation(run: Run) -> Array:
-    """For each of the tally's pairs in the user's coordinates."""
-    tally, (first, second) = run.user.tally, run.user.tally.pairs
-    cov = tally.batches.overall[tally.section(PRODUCT)] - tally.mean[first] * tally.mean[second]
-    scale = tally.sd[first] * tally.sd[second]
-    return np.divide(cov, scale, out=np.zeros_like(cov), where=scale > 0).clip(-1, 1)
-
-
 def _covariances(run: Run) -> Covariances:
     exact, tally, live = run.exact, run.user.tally, run.user.live
     worst = live[[0, 0]]
     if len(live) > 1:
         first, second = tally.pairs
         r, both = run.user.correlation, exact.flat_sd[first] * exact.flat_sd[second] > 0
-        pair = np.argmax(np.where(both, np.abs(sampled_correlation(run) - r) / (1.001 - r**2), -1))
+        pair = np.argmax(np.where(both, np.abs(tally.correlation - r) / (1.001 - r**2), -1))
         worst = np.array([first[pair], second[pair]])
     indices = np.union1d(live[spaced(len(live), _SHOWN_ENTRIES)], worst)
     sd = exact.flat_sd[indices]
@@ -54,7 +46,7 @@ def _covariances(run: Run) -> Covariances:
         products[:, batch] = x.mT @ x / size
     upper = np.triu_indices(len(indices))
     mcse = np.zeros(products.shape[2:])
-    mcse[upper] = mcse.T[upper] = np.sqrt(run.mixing.variance(products[:, :, *upper])[0])
+    mcse[upper] = mcse.T[upper] = np.sqrt(run.mixing.even.variance(products[:, :, *upper]).value)
     sampled, units = np.average(products.mean(0), axis=0, weights=sizes), np.outer(sd, sd)
 
     every = max(run.draws.total // _SHOWN_DRAWS, 1)
@@ -72,7 +64,7 @@ def _prefixes(sizes: Indices) -> tuple[Indices, Array]:
 
 def _mean_curve(run: Run) -> ErrorCurve:
     tally, live = run.user.tally, run.user.live
-    series = tally.batches.means[..., tally.section(LINEAR)]
+    series = tally.series(LINEAR)
     errors = _prefixes(tally.batches.sizes)[1] @ series.mean(0)[:, live]
     variance = run.user.slowness[live] * np.maximum(tally.sd[live], 1) ** 2
     return _curve(run, errors, variance, series[..., live[spaced(len(live), _CURVE_SERIES)]], ceiling=1)
@@ -91,7 +83,7 @@ def _cov_curve(run: Run) -> ErrorCurve:
     x, y, products = means[..., first], means[..., second], means[..., columns]
     errors = weights @ products.mean(0) - (weights @ x.mean(0)) * (weights @ y.mean(0)) - exact
     series = products - x * tally.mean[second] - y * tally.mean[first]
-    return _curve(run, errors, run.mixing.variance(series)[0], series, ceiling=1 + exact**2)
+    return _curve(run, errors, run.mixing.even.variance(series).value, series, ceiling=1 + exact**2)
 
 
 def _curve(run: Run, errors: Array, variance: Array, series: Array, ceiling: Array | float) -> ErrorCurve:

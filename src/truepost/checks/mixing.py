@@ -9,14 +9,28 @@ series at once: a slow mode that is faint in each coordinate is plain in all of 
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from truepost.layout import Array
 
 # The slow mode's power at frequency zero, over the white noise's.
-_STRENGTHS = np.array([1, 3, 10, 30, 100, 1000])
+_STRENGTHS = np.array([1, 4, 20, 200])
+_DECAYS = 11
 _LEARNING_STEPS = 12
+_LOWEST_FREQUENCIES = 4
+_LEAST_FREEDOM = 4
+_TINY = np.finfo(float).tiny
+
+
+class Variance(NamedTuple):
+    """For each series."""
+
+    value: Array  # of its average
+    freedom: Array  # the degrees of freedom of that estimate
+    dependence: Array  # the value, over what it would be if the batches were independent
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,17 +38,19 @@ class _Spectra:
     cosines: Array  # (frequency, batch), orthonormal
     bands: Array  # (band, frequency): ones where a frequency belongs to a band
     freedom: Array  # (band,)
-    inverse: Array  # (shape, band): the power at zero over the power in the band
+    inverse: Array  # (shape, band): the power at zero over the power in the band. The first shape is flat
     prior: Array  # (shape,)
 
-    def weigh(self, series: Array, prior: Array) -> tuple[Array, Array]:
-        """Each shape's log variance for the average, and its posterior probability: (shape, series) each."""
-        chains, batches, _ = series.shape
+    def energy(self, series: Array) -> Array:
+        """(band, series). The chains' common mean, which is under test, is left out."""
         coefficients = self.cosines @ series
         coefficients[:, 0] -= coefficients[:, 0].mean(0)
-        energy = self.bands @ np.einsum("cfs,cfs->fs", coefficients, coefficients)
+        return self.bands @ np.einsum("cfs,cfs->fs", coefficients, coefficients)
+
+    def weigh(self, energy: Array, prior: Array) -> tuple[Array, Array]:
+        """Each shape's log variance for the average, and its posterior probability: (shape, series) each."""
         freedom = self.freedom.sum()
-        log_variance = np.log(self.inverse @ energy / (freedom * chains * batches) + np.finfo(float).tiny)
+        log_variance = np.log(self.inverse / (freedom * (freedom + 1)) @ energy + _TINY)
         fit = (np.log(prior) + np.log(self.inverse) @ self.freedom / 2)[:, None] - freedom / 2 * log_variance
         weights = np.exp(np.maximum(fit - fit.max(0), -50))
         return log_variance, weights / weights.sum(0)
@@ -42,30 +58,47 @@ class _Spectra:
 
 @dataclass(frozen=True, eq=False)
 class Mixing:
-    """What a run's series say about the shapes of their spectra."""
+    """What a run's series say about the shapes of their spectra. All series are (chain, batch, series)."""
 
     prior: Array
+    rise: float  # the log of the pooled power at the lowest frequencies over the average, beyond chance
 
     @classmethod
-    def learn(cls, series: Array) -> "Mixing":
-        """From (chain, batch, series), by expectation-maximisation that is held toward a broad prior."""
-        spectra, count = _spectra(*series.shape[:2]), series.shape[2]
-        likelihood = spectra.weigh(series, np.ones_like(spectra.prior))[1]
-        learned, prior = count / (1.1 * count + 8), spectra.prior
+    def learn(cls, examples: Array, whitened: Array) -> "Mixing":
+        """The prior comes from expectation-maximisation that is held toward a broad one."""
+        spectra, count = _spectra(*examples.shape[:2]), examples.shape[2]
+        likelihood = spectra.weigh(spectra.energy(examples), np.ones_like(spectra.prior))[1]
+        learned, prior = count / (1.1 * count + 3), spectra.prior
         for _ in range(_LEARNING_STEPS):
             shares = prior * (likelihood @ (1 / (prior @ likelihood))) / count
             prior = learned * shares + (1 - learned) * spectra.prior
-        return cls(prior)
+        return cls(prior, _rise(spectra.energy(whitened), spectra.freedom))
 
-    def variance(self, series: Array) -> tuple[Array, Array]:
-        """The variance of each series' average, and the degrees of freedom of that estimate."""
+    def variance(self, series: Array) -> Variance:
         spectra = _spectra(*series.shape[:2])
-        log_variance, weights = spectra.weigh(series, self.prior)
+        log_variance, weights = spectra.weigh(spectra.energy(series), self.prior)
         centre = np.einsum("ks,ks->s", weights, log_variance)
         log_variance -= centre
-        # The log of a variance on ν degrees of freedom has a variance of about 2/ν.
+        log_dependence, total = -log_variance[0], spectra.freedom.sum()
+        # The log of a variance on ν degrees of freedom has a variance of about 2/ν. The second term is the
+        # least that a fitted slow mode leaves, however sure the grid is.
         doubt = np.einsum("ks,ks,ks->s", weights, log_variance, log_variance)
-        return np.exp(centre), 2 / (doubt + 2 / max(spectra.freedom.sum(), 1))
+        doubt = np.maximum(doubt, 2 * np.expm1(log_dependence) / total) + 2 / total
+        # Where the run has a slow mode, it may lie unseen in a series that looks fast, if chains are few.
+        chains, looks_fast = len(series), (1 - log_dependence / (2 * self.rise + _TINY)).clip(0, 1)
+        unseen = min(8 * self.rise / chains, 1) * looks_fast**2
+        freedom = np.maximum(2 / np.maximum(doubt, unseen / (chains + 1) * 2), min(_LEAST_FREEDOM, total))
+        return Variance(np.exp(centre + 1.5 * unseen / chains), freedom, np.exp(log_dependence))
+
+
+def _rise(energy: Array, freedom: Array) -> float:
+    total = energy.sum(0)
+    if len(freedom) <= _LOWEST_FREQUENCIES or not (total**2).any():
+        return 0.0
+    low, count = freedom[:_LOWEST_FREQUENCIES].sum(), total.sum() ** 2 / (total**2).sum()
+    ratio = energy[:_LOWEST_FREQUENCIES].sum() / low / (total.sum() / freedom.sum())
+    chance = special.chdtri(count * low, 0.03) / (count * low)
+    return float(np.log(max(ratio / chance, 1)))
 
 
 @lru_cache(maxsize=16)
@@ -79,13 +112,13 @@ def _spectra(chains: int, batches: int) -> _Spectra:
     freedom[0] -= 1
 
     # From a mode that barely moves in a whole chain, to one that decays within a batch.
-    decays = np.geomspace(0.5 / batches, 4, 8)
+    decays = np.geomspace(0.5 / batches, 4, _DECAYS)
     slow = np.array([np.einsum("fi,fi->f", cosines @ _batch_cov(d, batches), cosines) for d in decays])
     slow /= slow[:, :1]
     mixed = (1 + _STRENGTHS[:, None, None] * slow) / (1 + _STRENGTHS[:, None, None])
     power = np.vstack([np.ones(batches), slow, *mixed])
-    rarity = np.repeat(_STRENGTHS**-0.5, len(decays))
-    prior = np.r_[0.5, np.full(len(decays), 0.3 / len(decays)), 0.2 * rarity / rarity.sum()]
+    rarity = np.repeat(_STRENGTHS**-0.5, _DECAYS)
+    prior = np.r_[0.75, np.full(_DECAYS, 0.15 / _DECAYS), 0.1 * rarity / rarity.sum()]
     return _Spectra(cosines, bands, freedom, bands.sum(1) / (power @ bands.T), prior)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from truepost.checks.run import Frame, Run
 from truepost.checks.tally import (
@@ -15,12 +14,11 @@ from truepost.checks.tally import (
     SIGNED_SQUARE,
     SQUARE,
     Batches,
-    batch_means,
+    TAIL_LEVELS,
     step_size,
 )
 from truepost.layout import Array, Indices
 
-TAIL_LEVELS = np.array([0.01, 0.05, 0.15])
 _MEAN_ABSOLUTE = math.sqrt(2 / math.pi)
 _MOST_GROUPS = 12
 
@@ -47,10 +45,14 @@ class Family:
     subjects: Indices
 
     @property
+    def is_odd(self) -> bool:
+        return self.kind.removeprefix("pooled ") in ("mean", "skew", "scalar tail")
+
+    @property
     def value(self) -> Array:
         return self.constant + (self.weights * self.batches.overall[self.columns]).sum(0)
 
-    def series(self, chosen: Indices | slice) -> Array:
+    def series(self, chosen: Indices) -> Array:
         """(chain, batch, statistic), less the constant."""
         terms = zip(self.columns[:, chosen], self.weights[:, chosen], strict=True)
         return np.sum([self.batches.means.take(columns, axis=2) * weights for columns, weights in terms], 0)
@@ -93,12 +95,17 @@ def _of_each(
 
 
 def means(frame: Frame) -> Family:
-    return _of_each("mean", frame, {LINEAR: 1}, 0, frame.slowness, np.minimum(frame.tally.sd**2, 1))
+    return _of_each("mean", frame, {LINEAR: 1}, 0, frame.cautious_slowness, np.minimum(frame.tally.sd**2, 1))
 
 
 def squares(frame: Frame) -> Family:
     """A Gaussian series' square mixes at most twice as fast as the series, and has twice its variance."""
-    floor = np.maximum(frame.slowness, 2 / frame.draws)
+    # A mean square that is low may come from a slow mode that stayed near its centre. That needs caution
+    # where the mode is a small part of the series; elsewhere the series' own slowness allows for it.
+    batches = frame.tally.series(LINEAR)[..., 0].size
+    fast_part = (1 - frame.slowness / frame.mean.dependence * batches).clip(0, 1)
+    low = 0.8 * frame.slowness * np.fmax(frame.cautious_slowness / frame.slowness, 1) ** (fast_part / 2.5)
+    floor = np.maximum(np.where(frame.tally.square > 1, frame.cautious_slowness, low), 2 / frame.draws)
     return _of_each("sd", frame, {SQUARE: 1}, -1, floor, frame.tally.square)
 
 
@@ -106,7 +113,7 @@ def tails(frame: Frame) -> Family:
     """The part of -|x| that x² does not explain: a kurtosis whose own tails are light (Geary)."""
     sd = math.sqrt(1 - 3 / math.pi)
     terms = {ABSOLUTE: -1 / sd, SQUARE: _MEAN_ABSOLUTE / 2 / sd}
-    floor = np.maximum(frame.slowness / 4, 1 / frame.draws)
+    floor = np.maximum(np.maximum(frame.cautious_slowness / 4, frame.square_slowness), 1 / frame.draws)
     return _of_each("tails", frame, terms, _MEAN_ABSOLUTE / 2 / sd, floor, _two_sided(frame.tally.square))
 
 
@@ -114,7 +121,7 @@ def skews(frame: Frame) -> Family:
     """The part of x|x| that x does not explain."""
     sd = math.sqrt(3 - 8 / math.pi)
     terms = {SIGNED_SQUARE: 1 / sd, LINEAR: -2 * _MEAN_ABSOLUTE / sd}
-    floor = np.maximum(frame.slowness / 3, 1 / frame.draws)
+    floor = np.maximum(frame.cautious_slowness / 3, 1 / frame.draws)
     return _of_each("skew", frame, terms, 0, floor, _two_sided(frame.tally.square))
 
 
@@ -134,6 +141,7 @@ def pairs(frame: Frame) -> Family:
         [PRODUCT * tally.size + kept, SQUARE * tally.size + first, SQUARE * tally.size + second]
     )
     weights = np.array([np.ones_like(r), -r / 2, -r / 2]) / (1 - r**2)
+    slow = np.maximum(frame.cautious_slowness, 1.5 * frame.square_slowness)[[first, second]]
     product = tally.batches.overall[columns[0]]
     return Family(
         "pair",
@@ -141,7 +149,7 @@ def pairs(frame: Frame) -> Family:
         columns,
         weights,
         np.zeros_like(r),
-        floor=np.maximum(np.minimum(frame.slowness[first], frame.slowness[second]) / 2, 1 / frame.draws),
+        floor=np.maximum(np.maximum(np.sqrt(slow.prod(0)), r**2 * slow.max(0)) / 2, 1 / frame.draws),
         spread=((tally.square[first] + tally.square[second]) / 2 - r * product) / (1 - r**2),
         slack=(frame.blur.slack[first] + frame.blur.slack[second]) / (1 - r**2),
         subjects=kept,
@@ -149,34 +157,26 @@ def pairs(frame: Frame) -> Family:
 
 
 def radius_spread(run: Run) -> Family:
-    """The variance of the whitened radius, which heavy tails raise in all coordinates at once.
-
-    The cube root of a χ² variable is close to normal (Wilson and Hilferty).
-    """
-    white, rank = run.white, run.exact.rank
-    first, second = special.poch(rank / 2, [1 / 3, 2 / 3])
-    score = (np.cbrt(white.tally.radius / 2) - first) / np.sqrt(second - first**2)
-    batches = batch_means(np.stack([score, score**2], -1), white.tally.batches.sizes)
+    """The variance of the whitened radius, which heavy tails raise in all coordinates at once."""
+    batches, blur = run.tallies.radius, run.white.blur.slack.mean(keepdims=True)
     mean, square = batches.overall[:1], batches.overall[1:]
-    slowness = run.mixing.variance(batches.means[..., :1])[0] / np.maximum(square - mean**2, 1e-12)
-    blur = white.blur.slack.mean(keepdims=True)
-    excess = Batches(batches.means[..., 1:] - 1, batches.sizes)
-    return _direct("radius", excess, np.maximum(slowness, 2 / white.draws), square, 4 * blur + rank * blur**2)
+    slowness = run.mixing.even.variance(batches.means[..., :1]).value / np.maximum(square - mean**2, 1e-12)
+    excess, floor = (
+        Batches(batches.means[..., 1:] - 1, batches.sizes),
+        np.maximum(slowness, 2 / run.draws.total),
+    )
+    return _direct("radius", excess, floor, square, slack=4 * blur + run.exact.rank * blur**2)
 
 
 def scalar_tails(run: Run) -> Family:
-    """How often each scalar lies in its own tails: columns by scalar, then low and high, then level."""
-    scores, white = run.tallies.scores, run.white
-    count = scores.shape[2]
-    beyond = scores[..., None, None] * np.array([[1], [-1]]) < special.ndtri(TAIL_LEVELS)
-    share = batch_means(beyond.reshape(*scores.shape[:2], -1), white.tally.batches.sizes)
+    """How often each scalar lies in its own tails."""
+    shares, white, count = run.tallies.tails, run.white, len(run.exact.scalars)
     level, each = np.tile(TAIL_LEVELS, 2 * count), np.repeat(np.arange(count), 2 * len(TAIL_LEVELS))
-    sd = np.sqrt(level * (1 - level))
     return _direct(
         "scalar tail",
-        Batches((share.means - level) / sd, share.sizes),
-        floor=np.maximum(white.slowness[each] / 2, 1 / white.draws),
-        spread=np.sqrt(share.overall / level),
+        Batches((shares.means - level) / np.sqrt(level * (1 - level)), shares.sizes),
+        floor=np.maximum(white.cautious_slowness[each] / 2, 1 / white.draws),
+        spread=np.sqrt(shares.overall / level),
         slack=white.blur.noise[each],
     )
 
@@ -218,7 +218,9 @@ def pooled(run: Run, user: dict[str, Family], white: dict[str, Family]) -> Itera
     exact, everything = run.exact, np.ones((1, run.exact.rank))
     # Here a slow direction's excess over independent draws adds to the variance, however small its share.
     floor = run.white.slowness + 1 / run.white.draws
-    yield replace(white["sd"], floor=np.maximum(floor, white["sd"].floor)).pooled(everything)
+    yield replace(
+        white["sd"], floor=np.max([floor, white["sd"].floor, 2 * run.white.square_slowness], 0)
+    ).pooled(everything)
     yield white["tails"].pooled(everything)
     if exact.jointly_white:
         yield radius_spread(run)

@@ -1,6 +1,7 @@
 """Pass, fail or inconclusive."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,15 +11,18 @@ from truepost.checks.bounds import gross_signals
 from truepost.checks.draws import Draws
 from truepost.checks.evidence import gather_evidence
 from truepost.checks.findings import describe
+from truepost.checks.findings.shapes import thin_tails
 from truepost.checks.precision import Errors, moment_errors
+from truepost.checks.rounding import infer_rounding
 from truepost.checks.run import Run, reduce_run
 from truepost.checks.significance import signals
 from truepost.checks.tally import tally
 from truepost.checks.words import listed, rough
+from truepost.layout import Indices
 from truepost.posterior.base import Posterior
 from truepost.results import Finding, Result
 
-FEWEST_DRAWS = 100
+_FEWEST_DRAWS = 100
 # With fewer than this in a chain there are not two batches, and no error can be estimated.
 _FEWEST_TO_SUMMARISE = 8
 
@@ -33,59 +37,84 @@ def _judge(draws: Draws, exact: Posterior, alpha: float, tolerance: float) -> Re
     tallies = tally(draws, exact)
     if impossible := defects.impossible_values(draws, exact, tallies):
         return Result("fail", tuple(impossible))
-    too_short = Finding(f"{draws.length} draws a chain are too few: a pass takes {FEWEST_DRAWS}", "too few")
-    if draws.length < _FEWEST_TO_SUMMARISE:
-        return Result("inconclusive", (too_short,), draws_needed=FEWEST_DRAWS)
+    rounding = infer_rounding(draws, exact)
+    faults = defects.off_support(exact, tallies, rounding)
+    if draws.length < _FEWEST_TO_SUMMARISE or exact.rank == 0:
+        if faults:
+            return Result("fail", tuple(faults))
+        if draws.length < _FEWEST_DRAWS:
+            return Result("inconclusive", (_too_short(draws),), draws_needed=_FEWEST_DRAWS)
+        return Result("pass", (), bound=0.0)
 
-    run = reduce_run(draws, exact, tallies)
-    errors = moment_errors(run, run.user)
-    bounded = [errors] if exact.is_gaussian else [errors.of_means(), moment_errors(run, run.white)]
-    bound = max(part.bound(alpha) for part in bounded)
+    run = reduce_run(draws, exact, tallies, rounding)
+    errors = moment_errors(run.user)
+    # The sd of a heavy-tailed entry may have no standard error, so those of the normal scores stand in.
+    bounded = [errors] if exact.is_gaussian else [errors.of_means(), moment_errors(run.white)]
+    bound = max(part.bound() for part in bounded)
     result = Result("pass", (), bound=bound, evidence=gather_evidence(run, errors))
 
-    long_enough = draws.length >= FEWEST_DRAWS
-    hidden = _hidden_by_rounding(run, tolerance)
-    stalls = defects.longest_stalls(run) * (not hidden)
-    faults = defects.off_support(run) + defects.copies(run)
-    if long_enough and len(stuck := np.flatnonzero(stalls == draws.length).tolist() or ()):
-        who = f"chain {stuck[0]} never moves" if len(stuck) == 1 else f"chains {listed(stuck)} never move"
-        faults.append(Finding(who, "stuck"))
-    if found := gross_signals(run, alpha) + (signals(run, alpha) if long_enough else []):
-        faults += describe(run, errors, found)
-    if faults:
+    hidden, stalls = _hidden_by_rounding(run, tolerance), defects.longest_stalls(tallies)
+    found = gross_signals(run, alpha)
+    faults += defects.copies(run)
+    if draws.length >= _FEWEST_DRAWS:
+        found += signals(run, alpha)
+        faults += [] if hidden else _never_moving(draws, stalls)
+    if faults := faults + (describe(run, errors, found) if found else []):
         return replace(result, verdict="fail", findings=tuple(faults))
     if hidden:
         return replace(result, verdict="inconclusive", findings=tuple(hidden))
 
-    doubts = [] if long_enough else [too_short]
-    if stalls.max() >= max(draws.length / 5, FEWEST_DRAWS / 2):
-        doubts.append(
-            Finding(f"chain {stalls.argmax()} is stuck for {stalls.max():,} draws in a row", "stuck")
-        )
-    doubts = doubts or defects.frozen_entries(run)
-    needed = _draws_needed(draws.length, bounded, alpha, tolerance)
+    needed = _draws_needed(draws.length, bounded, tolerance)
+    if doubts := tuple(_doubts(run, stalls, bound, tolerance, needed)):
+        return replace(result, verdict="inconclusive", findings=doubts, draws_needed=needed)
+    return result
+
+
+def _too_short(draws: Draws) -> Finding:
+    return Finding(
+        f"too few draws: {draws.length} a chain, and a pass takes at least {_FEWEST_DRAWS}", "too few"
+    )
+
+
+def _never_moving(draws: Draws, stalls: Indices) -> list[Finding]:
+    if not (stuck := np.flatnonzero(stalls == draws.length).tolist()):
+        return []
+    who = (
+        f"chain {stuck[0]} is stuck: it never moves"
+        if len(stuck) == 1
+        else f"chains {listed(stuck)} are stuck"
+    )
+    return [Finding(who, "stuck")]
+
+
+def _doubts(run: Run, stalls: Indices, bound: float, tolerance: float, needed: int) -> Iterator[Finding]:
+    """What stands in the way of a pass."""
+    if run.draws.length < _FEWEST_DRAWS:
+        yield _too_short(run.draws)
+    elif stalls.max() >= max(run.draws.length / 5, _FEWEST_DRAWS / 2):
+        yield Finding(f"chain {stalls.argmax()} is stuck for {stalls.max():,} draws in a row", "stuck")
+    else:
+        yield from defects.frozen_entries(run)
+    yield from (Finding(message, "scalar") for message in thin_tails(run))
     if not bound <= tolerance:
+        slowest = int(run.user.live[run.user.slowness[run.user.live].argmax()])
         message = (
-            f"too few effective draws: errors of up to {rough(bound)} sd are not ruled out, against a "
+            f"too few effective draws ({rough(1 / run.user.slowness[slowest])} for the mean of "
+            f"{run.exact.layout.label(slowest)}) to rule out errors of {rough(bound, 3)} sd, against a "
             f"tolerance of {tolerance:g}; about {needed:,} draws a chain would do"
         )
-        doubts.append(Finding(message, "too few"))
-    return (
-        replace(result, verdict="inconclusive", findings=tuple(doubts), draws_needed=needed)
-        if doubts
-        else result
-    )
+        yield Finding(message, "too few")
 
 
 def _hidden_by_rounding(run: Run, tolerance: float) -> list[Finding]:
     """No number of draws helps where the rounding alone takes up most of the tolerance."""
-    user, white = run.user.blur, run.white.blur
-    if max(user.slack.max(), white.slack.max()) <= min(tolerance, 1) / 2:
+    index, allowed = int(run.user.blur.noise.argmax()), min(tolerance, 1) / 2
+    if run.user.blur.slack[index] > allowed:
+        against = f"its posterior sd is {run.exact.flat_sd[index]:.2g}"
+    elif run.white.blur.slack.max() > allowed:
+        against = "some combinations of entries vary by little more than that"
+    else:
         return []
-    index = int(user.noise.argmax())
-    against = f"its posterior sd is {run.exact.flat_sd[index]:.2g}"
-    if user.slack.max() <= min(tolerance, 1) / 2:
-        against = "some combinations of entries vary by little more than such steps"
     message = (
         f"rounding hides the answer: {run.exact.layout.label(index)} is stored in steps of "
         f"{run.rounding.step[index]:.2g}, and {against}; store the draws with more digits"
@@ -93,8 +122,8 @@ def _hidden_by_rounding(run: Run, tolerance: float) -> list[Finding]:
     return [Finding(message, "rounding")]
 
 
-def _draws_needed(length: int, bounded: list[Errors], alpha: float, tolerance: float) -> int:
-    growth = max(1.5, *(1.2 * part.growth_needed(alpha, tolerance) for part in bounded))
-    needed = max(length * growth, FEWEST_DRAWS)
+def _draws_needed(length: int, bounded: list[Errors], tolerance: float) -> int:
+    growth = max(1.5, *(1.2 * part.growth_needed(tolerance) for part in bounded))
+    needed = max(length * growth, _FEWEST_DRAWS)
     unit = 10 ** (math.floor(math.log10(needed)) - 1)
     return math.ceil(needed / unit) * unit

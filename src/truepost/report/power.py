@@ -1,0 +1,103 @@
+"""The page of the power study."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from truepost.report.folder import write_page
+from truepost.report.page import Block, Heading, Markdown, Page, Paragraph, Table
+from truepost.report.stored import plain
+from truepost.studies.power import PowerRow, PowerStudy, Rate
+
+_ABOUT = """
+How often `truepost.check` raises a false alarm, and how often it catches a fault, at `alpha={alpha:g}`.
+Runs are 4 chains of 1,000 draws unless a case says otherwise. Each rate is a count, with its 95% interval.
+`truepost power --repeats {repeats} --seed {seed}` writes this page, in about {minutes:.0f} CPU-minutes.
+
+- **ArviZ recipe:** every mean and sd within ArviZ's MCSE, with a Bonferroni cut at the same `alpha`. It is
+  slow in 200 dimensions, so there it sees only the first repeats.
+- **`rtol=0.1`:** every mean and sd within 10%. A mean is also allowed 0.1 sd, or none near zero would match.
+"""
+_GROUPS = {
+    "simulated": "Right draws: simulated chains. The 200-D posterior is that of tracking.",
+    "unknown noise": "Right draws: simulated chains of posteriors that are not Gaussian.",
+    "real samplers": "Right draws: real samplers. NUTS is nutpie at its defaults.",
+    "stored": "Right draws, rounded as files round them.",
+    "planted": "Faults planted in simulated chains, whose autocorrelation is 0.5 unless stated.",
+    "broken samplers": "Real samplers with real faults.",
+    "degenerate": "Draws that must never pass.",
+}
+
+
+def write_power(study: PowerStudy, out_dir: str | os.PathLike[str]) -> Path:
+    """Writes index.html, report.md and results.json. Returns the first's path."""
+    return write_page(Page("Error rates of the check", list(_blocks(study))), out_dir, power_to_dict(study))
+
+
+def power_to_dict(study: PowerStudy) -> dict[str, Any]:
+    return {"power": plain(study)}
+
+
+def power_summary(study: PowerStudy) -> Table:
+    """One row for each group of cases."""
+    rows = []
+    for group, members in _grouped(study).items():
+        columns = (
+            [getattr(row, name) for row in members] for name in ("fail", "inconclusive", "arviz", "rtol")
+        )
+        fail, *others = (Rate.pooled(column) for column in columns)
+        extreme = max if members[0].expect == "no fail" else min
+        worst = extreme((row.fail for row in members), key=lambda rate: rate.count / rate.repeats)
+        rows.append([group, members[0].expect, _rate(fail), _count(worst), *map(_percent, others)])
+    header = ["cases", "wanted", "fail", "worst case", "inconclusive", "ArviZ recipe", "rtol=0.1"]
+    return Table(header, rows, text_columns=2)
+
+
+def _blocks(study: PowerStudy) -> Iterator[Block]:
+    about = {"alpha": study.alpha, "repeats": study.repeats, "seed": study.seed}
+    yield Markdown(_ABOUT.format(minutes=study.cpu_seconds / 60, **about))
+    yield power_summary(study)
+    if right := [row for row in study.rows if row.expect == "no fail"]:
+        usual, strict = Rate.pooled(row.fail for row in right), Rate.pooled(row.strict_fail for row in right)
+        yield Paragraph(
+            f"False alarms in all: {_rate(usual)}. At alpha={study.strict_alpha:g}: {_rate(strict)}."
+        )
+    for key, error in study.errors.items():
+        yield Paragraph(f"Not measured: {key}. {error}")
+    for group, rows in _grouped(study).items():
+        yield Heading(group.capitalize())
+        yield Paragraph(_GROUPS[group])
+        yield _table(rows)
+
+
+def _grouped(study: PowerStudy) -> dict[str, list[PowerRow]]:
+    groups = dict.fromkeys(row.group for row in study.rows)
+    return {group: [row for row in study.rows if row.group == group] for group in groups}
+
+
+def _table(rows: Sequence[PowerRow]) -> Table:
+    worded = rows[0].expect != "no fail"
+    header = ["case", *["commonest finding"] * worded, "fail", "inconclusive", "ArviZ recipe", "rtol=0.1"]
+    cells = [
+        [
+            row.name,
+            *[row.finding or ""] * worded,
+            *map(_rate, (row.fail, row.inconclusive, row.arviz, row.rtol)),
+        ]
+        for row in rows
+    ]
+    return Table(header, cells, text_columns=1 + worded)
+
+
+def _count(rate: Rate) -> str:
+    return f"{rate.count:,}/{rate.repeats:,}"
+
+
+def _percent(rate: Rate) -> str:
+    return f"{rate.count / rate.repeats:.1%}"
+
+
+def _rate(rate: Rate) -> str:
+    places = 1 if rate.repeats < 5000 else 3
+    return f"{_count(rate)} ({100 * rate.low:.{places}f}–{100 * rate.high:.{places}f}%)"

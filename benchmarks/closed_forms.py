@@ -54,7 +54,7 @@ def trajectory_arguments(steps, n, varying=False, correlated=False):
 
 
 def padded(stack, at=-1):
-    """The peers want T entries on the motion side too: statsmodels one more at the end, dynamax at the start."""
+    """The peers want one more entry on the motion side: statsmodels at the end, dynamax at the start."""
     return np.insert(stack, at % (len(stack) + 1), stack[0], axis=0) if stack.ndim == 3 else stack
 
 
@@ -280,7 +280,7 @@ def start_up_rows():
             for state in ("cold", "warm"):
                 ours = seconds(solve.format(steps))
                 versus = f"{duration(peer)} (`import statsmodels.api`) | {peer / ours:.1f}x"
-                yield f"| new process, {state} cache, state 2 | {steps:,} steps | {duration(ours)} | {versus} | |"
+                yield f"| new process, {state} cache | {steps:,} steps | {duration(ours)} | {versus} | |"
 
 
 def main(words):

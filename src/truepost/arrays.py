@@ -23,7 +23,7 @@ def as_floats(name: str, value: Any, *, gaps: bool = False) -> Array:
         if bad.any():
             where = np.argwhere(bad)[0].tolist()
             raise ValueError(f"{name}{where or ''} is {array[tuple(where)]}, but must be finite")
-    return _frozen(array)
+    return read_only(array)
 
 
 def _float_copy(value: Any) -> Array:
@@ -65,7 +65,7 @@ def as_vector(name: str, value: Any, size: int, steps: int | None = None) -> Arr
     """(size,), or (steps, size) if it may vary with time. A scalar fills the vector."""
     array = as_floats(name, value)
     if array.ndim == 0:
-        return _frozen(np.full(size, array))
+        return read_only(np.full(size, array))
     return _shaped(name, array, (size,), steps)
 
 
@@ -73,7 +73,7 @@ def as_matrix(name: str, value: Any, shape: tuple[int, int], steps: int | None =
     """`shape`, or (steps, *shape). A scalar is that multiple of I, and a 1-D array is the only row."""
     array = as_floats(name, value)
     if array.ndim == 0 and shape[0] == shape[1]:
-        return _frozen(array * np.eye(shape[0]))
+        return read_only(array * np.eye(shape[0]))
     return _shaped(name, array[None] if array.shape == shape[1:] and shape[0] == 1 else array, shape, steps)
 
 
@@ -84,7 +84,7 @@ def as_covariance(name: str, value: Any, size: int, steps: int | None = None) ->
         diagonal = as_vector(name, array, size)
         if diagonal.min() < 0:
             raise ValueError(f"{name} has the negative variance {diagonal.min():g}")
-        return _frozen(np.diag(diagonal))
+        return read_only(np.diag(diagonal))
     array = _shaped(name, array, (size, size), steps)
 
     variances = np.diagonal(array, axis1=-2, axis2=-1)
@@ -92,8 +92,8 @@ def as_covariance(name: str, value: Any, size: int, steps: int | None = None) ->
         return array
     symmetric = (array + array.mT) / 2
     if _is_plainly_valid(array, symmetric):
-        return _frozen(symmetric)
-    return _frozen(_without_rounding(name, array))
+        return read_only(symmetric)
+    return read_only(_without_rounding(name, array))
 
 
 def require_definite(name: str, cov: Array) -> None:
@@ -163,6 +163,8 @@ def _refuse(name: str, fault: str, faulty: Any) -> None:
         raise ValueError(f"{name}{step} {fault}")
 
 
-def _frozen(array: Array) -> Array:
-    array.setflags(write=False)
-    return array
+def read_only(array: Array) -> Array:
+    """A view in C order that cannot be written to."""
+    view = np.asarray(array, order="C").view()
+    view.setflags(write=False)
+    return view

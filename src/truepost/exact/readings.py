@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from truepost.arrays import read_only
 from truepost.jit import Tiered, part
 from truepost.layout import Array
 
@@ -25,7 +26,7 @@ def independent_readings(y: Array, C: Array, R: Array) -> tuple[Array, Array, Ar
     is_constant = len(C) == len(R) == 1 and not ((gaps > 0) & (gaps < m)).any()
     count = 1 if is_constant else steps
     out = np.full((steps, m), np.nan), np.zeros((count, m, n)), np.ones((count, m))
-    _decorrelate(m * m * (steps + count * (m + n)) / 2, np.array(y), np.array(C), np.array(R), *out)
+    _decorrelate(m * m * (steps + count * (m + n)) / 2, *map(read_only, (y, C, R)), *out)
     return out
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -24,12 +24,11 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compiles a function on its first call."""
     import numba
 
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    njit = partial(numba.njit, function, nogil=True, error_model="numpy")
     try:
-        compiled.enable_caching()
+        return njit(cache=True)
     except RuntimeError:  # Neither the package nor the user's cache folder can be written to.
-        return compiled
-    return compiled
+        return njit()
 
 
 def part[F: Callable[..., Any]](function: F) -> F:

@@ -2,6 +2,7 @@
 
 A `size` stands for a row length n by its own length. As a tuple it fixes n at compile time, and a row is
 one piece. As an array it leaves n open, so that one compiled kernel serves all sizes, in pieces of 8.
+Either way each entry meets the same operations in the same order.
 """
 
 from typing import Any
@@ -25,7 +26,7 @@ def open_size(n: int) -> Size:
 
 
 def lanes(size: Size) -> int:
-    """The length of a piece."""
+    """The length of a piece. Compiled, it may be padded past n."""
     return len(size)
 
 

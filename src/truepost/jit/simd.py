@@ -13,7 +13,6 @@ from numba.extending import intrinsic, lower_builtin, models, overload, register
 from truepost.jit.lanes import MAX_BLOCKS, OPEN_LANES, add_up, lanes, load, scratch, store, zeros
 
 CACHE_LINE = 8
-MAX_LANES = 32
 
 
 class Piece(types.Type):
@@ -33,7 +32,7 @@ def _count(size: Any) -> int:
     if not isinstance(size, types.BaseTuple):
         return OPEN_LANES
     n = len(size)
-    return 1 << (n - 1).bit_length() if n < OPEN_LANES else min(-(-n // OPEN_LANES) * OPEN_LANES, MAX_LANES)
+    return 1 << (n - 1).bit_length() if n < OPEN_LANES else -(-n // OPEN_LANES) * OPEN_LANES
 
 
 def _is_on_stack(size: Any) -> bool:

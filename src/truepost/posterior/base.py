@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from truepost.arrays import read_only
 from truepost.layout import Array, Indices, Layout, Seed
 
 MAX_DENSE_SIZE = 20_000
@@ -70,11 +71,11 @@ class Posterior(ABC):
 
     @property
     def mean(self) -> dict[str, Array]:
-        return self.layout.split(self.flat_mean)
+        return self.layout.split(read_only(self.flat_mean))
 
     @property
     def sd(self) -> dict[str, Array]:
-        return self.layout.split(self.flat_sd)
+        return self.layout.split(read_only(self.flat_sd))
 
     def cov(self) -> Array:
         """The dense covariance: variables in order, each flattened in C order."""
@@ -98,7 +99,7 @@ class Posterior(ABC):
         return self.flat_logpdf(self.layout.flatten(values))
 
     def sample(self, draws: int | tuple[int, ...], seed: Seed = None) -> dict[str, Array]:
-        """Independent joint draws. `draws=(4, 1000)` gives the (chain, draw, ...) shape that `check` takes."""
+        """Independent joint draws. `draws=(4, 1000)` gives the (chain, draw, ...) shape for `check`."""
         white = np.random.default_rng(seed).standard_normal((*np.atleast_1d(draws), self.rank))
         return self.layout.split(self.unwhiten(white))
 

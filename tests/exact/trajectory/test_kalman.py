@@ -187,6 +187,20 @@ def test_readings_that_contradict_each_other_are_refused():
         solve_known(Trajectory([1, 2, 3.001], [[1, 1], [0, 1]], 0, [1, 0], 0, 0, 1))
 
 
+def test_rounding_about_a_known_zero_is_no_contradiction():
+    y = [[-4.5, -0.5625], [0.3, 0.0375], [2, 0.25]]
+    exact = solve_known(Trajectory(y, 0.7, 0, [[1.3], [0.1]], np.outer([0.8, 0.1], [0.8, 0.1]), 0, 1))
+    assert_allclose(exact.flat_mean, 0, atol=1e-14)
+
+
+def test_a_forecast_of_what_is_read_needs_no_identified_state():
+    """Two levels with a diffuse prior, of which only the sum is read, are one level."""
+    y = [1.0, 2.0, 1.5]
+    two = solve_known(Trajectory(y, 1, [0.01, 0.02], [1, 1], 0.01, 0, 1e12)).forecast(2)
+    one = solve_known(Trajectory(y, 1, 0.03, 1, 0.01, 0, 2e12)).forecast(2)
+    assert_allclose(two.observation_cov, one.observation_cov)
+
+
 def test_overflow_is_refused():
     with pytest.raises(ValueError, match="overflows"):
         solve_known(Trajectory(np.full(4, np.nan), 1e60, 1, 1, 1, 0, 1))

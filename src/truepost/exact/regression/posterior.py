@@ -85,7 +85,7 @@ class RegressionPosterior(DenseGaussian):
         return Prediction(mean, var, var + self._noise(noise_sd, mean) ** 2)
 
     def update(self, X: ArrayLike, y: ArrayLike, noise_sd: ArrayLike | None = None) -> "RegressionPosterior":
-        """The posterior after more rows, with this one as their prior. Its evidence covers all rows so far."""
+        """The posterior after more rows, with this one as their prior. Its evidence covers all rows."""
         X, y = as_rows(X, len(self._fit.centre)), as_floats("y", y, gaps=True)
         if X.shape[:-1] != y.shape:
             raise ValueError(f"y has shape {y.shape}, but X has {X.shape} and so needs {X.shape[:-1]}")

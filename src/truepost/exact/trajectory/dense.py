@@ -18,7 +18,7 @@ MAX_LOSS = 1e10
 
 
 class LiftedPosterior(TrajectoryPosterior, Gaussian):
-    def __init__(self, model: Trajectory, mean: Array, cov: Array, log_evidence: float, rank: int) -> None:
+    def __init__(self, model: Trajectory, mean: Array, cov: Array, log_evidence: Array, rank: int) -> None:
         if (np.abs(mean) > MAX_LOSS / 10 * np.sqrt(np.diag(cov)))[np.diag(cov) > 0].any():
             raise _refusal("a mean is so many sds from zero that its last digits matter")
         self.model, self._mean, self._cov = model, mean, (cov + cov.T) / 2

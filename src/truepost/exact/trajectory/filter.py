@@ -13,8 +13,7 @@ where e[k] is N(0, I) whatever the later data are. The smoother runs this backwa
 import math
 from typing import NamedTuple
 
-from truepost.jit import rows
-from truepost.jit import Tiered, part
+from truepost.jit import Tiered, part, rows
 from truepost.jit.lanes import Size, add_up, lanes, load, scratch, store, zeros
 from truepost.layout import Array
 
@@ -31,13 +30,13 @@ class System(NamedTuple):
     """
 
     initial: Array
+    has_noiseless_state: bool
     A: Array
     u: Array
     G: Array
     y: Array
     C: Array
     noise_sd: Array
-    has_noiseless_state: bool
 
 
 @part
@@ -155,8 +154,7 @@ def run_filter(
     """Returns log p(y), and the largest term of a predicted reading in units of the innovation's sd.
 
     Either stack may have one entry, to keep the last alone. A reading that earlier ones determine adds
-    nothing. For each series, `misfits` gets the worst innovation of such a reading, its step, and the
-    largest term of a noise-free reading.
+    nothing; for each series, `misfits` gets the worst innovation of such a reading, and its step.
     """
     n, block = len(size), rows.block(size)
     work, moved, weights = scratch(size, 2), scratch(size, 1), scratch(size, 4)[0]
@@ -173,16 +171,14 @@ def run_filter(
             if math.isnan(system.y[k, i]):
                 continue
             innovation, sd = correct(size, C[i], system.y[k, i], noise_sd[i], work, 2 * block, weights, moved)
-            term = 0.0
-            for j in range(n):
-                term = max(term, abs(C[i, j] * work[0, j]))
-            if noise_sd[i] == 0:
-                misfits[i, 2] = max(misfits[i, 2], term)
             if sd == 0:
                 if abs(innovation) > misfits[i, 0]:
                     misfits[i, 0], misfits[i, 1] = abs(innovation), k
                 continue
             squares += (innovation / sd) * (innovation / sd) + LOG_TWO_PI
+            term = 0.0
+            for j in range(n):
+                term = max(term, abs(C[i, j] * work[0, j]))
             sds, signal = sds * sd, max(signal, term / sd)
             if not 1e-100 < sds < 1e100:
                 log_sds, sds = log_sds + math.log(sds), 1.0

@@ -3,8 +3,11 @@
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
+from truepost.arrays import read_only
 from truepost.exact.trajectory.filter import CANCELLED
+from truepost.exact.trajectory.forward import Forward, kernel_size, operations, run
 from truepost.exact.trajectory.posterior import TrajectoryPosterior
 from truepost.exact.trajectory.smoother import link_products, run_pairs, run_smoother
 from truepost.exact.trajectory.whitening import Whitening
@@ -16,29 +19,16 @@ from truepost.statements.trajectory import Trajectory
 class KalmanPosterior(TrajectoryPosterior):
     def __init__(self, model: Trajectory) -> None:
         self.model = model
-        self._mean, self._step_cov, _ = self._smooth(keep_roots=False)
-
-    def _smooth(self, keep_roots: bool) -> tuple[Array, Array, Array]:
-        forward = self._forward
-        steps, _, n = forward.beliefs.shape
-        means, covs, roots = (
-            np.empty((steps, n)),
-            np.empty((steps, n, n)),
-            np.empty((steps * keep_roots, n + 1, n)),
-        )
-        run_smoother(forward.operations, forward.size, forward.beliefs, forward.links, means, covs, roots)
-        if not forward.system.noise_sd.all():
-            # A later noise-free reading can fix a state, and leave a rounding error for its variance.
-            before = np.einsum("kji,kji->ki", forward.beliefs[:, 1:], forward.beliefs[:, 1:])
-            step, state = np.nonzero(np.diagonal(covs, axis1=1, axis2=2) <= CANCELLED**2 * before)
-            covs[step, state] = covs[step, :, state] = 0.0
-        if isinstance(forward.centre, np.ndarray):
-            means += forward.centre
-        return means, covs, roots
+        self._mean, self._step_cov, _ = _smooth(self._forward)
+        if isinstance(self._forward.centre, np.ndarray):
+            self._mean += self._forward.centre
+        if not self._forward.system.noise_sd.all():
+            step, state = np.nonzero(_fixed_by_readings(self._forward, self._step_cov))
+            self._step_cov[step, state] = self._step_cov[step, :, state] = 0.0
 
     @cached_property
     def _roots(self) -> Array:
-        return self._smooth(keep_roots=True)[2]
+        return _smooth(self._forward, keep_roots=True)[2]
 
     @cached_property
     def _products(self) -> Array:
@@ -58,7 +48,7 @@ class KalmanPosterior(TrajectoryPosterior):
 
     @property
     def step_cov(self) -> Array:
-        return self._step_cov
+        return read_only(self._step_cov)
 
     @cached_property
     def lag_cov(self) -> Array:
@@ -93,16 +83,9 @@ class KalmanPosterior(TrajectoryPosterior):
         out = np.where(varies, self._step_cov[early // n, early % n, late % n], 0.0)
         apart = (early // n != late // n) & varies
         if count := np.count_nonzero(apart):
-            across = np.empty(count)
-            operations = count * n * n * len(self._mean).bit_length() / 2
+            across, tables = np.empty(count), (self._forward.beliefs, self._roots, self._products)
             run_pairs(
-                operations,
-                self._forward.beliefs,
-                self._roots,
-                self._products,
-                early[apart],
-                late[apart],
-                across,
+                count * n * n * len(self._mean).bit_length() / 2, *tables, early[apart], late[apart], across
             )
             out[apart] = across
         return out
@@ -120,3 +103,25 @@ class KalmanPosterior(TrajectoryPosterior):
             cov[now, past], cov[past, now], cov[now, now] = block, block.T, self._step_cov[k]
         cov[self.flat_sd == 0] = cov[:, self.flat_sd == 0] = 0.0
         return cov
+
+
+def _smooth(forward: Forward, keep_roots: bool = False) -> tuple[Array, Array, Array]:
+    steps, _, n = forward.beliefs.shape
+    out = np.empty((steps, n)), np.empty((steps, n, n)), np.empty((steps * keep_roots, n + 1, n))
+    run_smoother(
+        operations(forward.system), kernel_size(forward.system), forward.beliefs, forward.links, *out
+    )
+    return out
+
+
+def _fixed_by_readings(forward: Forward, covs: Array) -> NDArray[np.bool_]:
+    """(T, n): where later noise-free readings fix a state, and leave a rounding error for its variance."""
+    system, L, variances = forward.system, forward.beliefs[:, 1:], covs.diagonal(0, 1, 2)
+    cancelled = (variances > 0) & (variances <= CANCELLED**2 * np.einsum("kji,kji->ki", L, L))
+    is_noisy = (system.noise_sd > 0) & ~np.isnan(system.y)
+    if not (cancelled.any() and is_noisy.any()):
+        return cancelled
+    # Very sharp readings could do the same, so the state must stay fixed without them.
+    exact_only = run(system._replace(y=read_only(np.where(is_noisy, np.nan, system.y))))
+    covs = _smooth(exact_only)[1]
+    return cancelled & (_fixed_by_readings(exact_only, covs) | (covs.diagonal(0, 1, 2) == 0))

@@ -10,7 +10,7 @@ import numpy as np
 
 from truepost.arrays import as_covariance, as_matrix, as_vector
 from truepost.exact.beliefs import Beliefs
-from truepost.exact.trajectory.forward import Forward, forward
+from truepost.exact.trajectory.forward import Forward, as_system, forward, run
 from truepost.exact.trajectory.lifted import Lifted, lift
 from truepost.layout import Array, Layout
 from truepost.posterior.base import Posterior
@@ -87,14 +87,19 @@ class TrajectoryPosterior(Posterior):
         C = as_matrix("observation", future["observation"], (m, n), steps)
         R = as_covariance("observation_cov", future["observation_cov"], m, steps)
         d = as_vector("observation_offset", future["observation_offset"], m, steps)
-        unseen = Trajectory(
+        motion = {name: future[name] for name in _MOTION}
+        start = self.mean["x"][-1]
+        unread = Trajectory(
             np.full(steps + 1, np.nan),
             observation=np.zeros(n),
             observation_cov=1.0,
-            initial_mean=self.mean["x"][-1],
-            initial_cov=self.step_cov[-1],
-            **{name: future[name] for name in _MOTION},
+            initial_mean=start,
+            initial_cov=0.0,
+            **motion,
         )
-        ahead = forward(unseen).filtered()
-        mean, cov = ahead.mean[1:], ahead.cov[1:]
-        return Forecast(mean, cov, (C @ mean[..., None])[..., 0] + d, C @ cov @ C.mT + R)
+        # It starts from the last root, which may hold digits that the last covariance has lost.
+        system = as_system(unread, unread.y, start, unread.inputs)
+        system.initial[1:] = self._forward.beliefs[-1, 1:]
+        beliefs = run(system).beliefs[1:]
+        mean, L, read = beliefs[:, 0], beliefs[:, 1:], beliefs @ C.mT
+        return Forecast(mean, L.mT @ L, read[:, 0] + d, read[:, 1:].mT @ read[:, 1:] + R)

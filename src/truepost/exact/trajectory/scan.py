@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from truepost.arrays import read_only
 from truepost.jit import Tiered
 from truepost.jit.lanes import Size, fixed_size, load, store, zeros
 from truepost.layout import Array, Indices
@@ -26,15 +27,14 @@ class Scan(NamedTuple):
     add: Array
 
     def apply(self, values: Array) -> Array:
-        values = np.ascontiguousarray(values, dtype=float)
+        values = np.asarray(values, dtype=float)
         if values.shape[-1] != len(self.subtract):
             raise ValueError(f"the last axis must have {len(self.subtract)} entries; got {values.shape}")
         out = np.empty((*values.shape[:-1], len(self.add)))
         draws = int(np.prod(values.shape[:-1]))
         source, target = values.reshape(draws, len(self.subtract)), out.reshape(draws, len(self.add))
-        source.flags.writeable = False
         operations = -(-draws // DRAWS_AT_ONCE) * (self.maps.size + 4 * self.sources.size)
-        _run_scan(operations, fixed_size(DRAWS_AT_ONCE), self, source, target)
+        _run_scan(operations, fixed_size(DRAWS_AT_ONCE), self, read_only(source), target)
         return out
 
 

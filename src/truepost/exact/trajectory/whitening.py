@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from truepost.exact.trajectory.filter import run_whitening
-from truepost.exact.trajectory.forward import Forward
+from truepost.exact.trajectory.forward import Forward, operations
 from truepost.exact.trajectory.scan import Scan
 from truepost.jit.lanes import open_size
 from truepost.layout import Array, Indices
@@ -35,15 +36,15 @@ class Whitening:
         maps[1:, n:] = self._turns @ maps[1:, n:]
         sources = np.vstack([np.arange(steps * n).reshape(steps, n), np.full(n, -1)])
         targets = np.vstack([sources[-1], self._positions])
-        return Scan(maps, sources, targets, np.array(self.mean.ravel()), np.zeros(self.rank))
+        return Scan(maps, sources, targets, self.mean.flatten(), np.zeros(self.rank))
 
     @cached_property
     def from_white(self) -> Scan:
         links, L = self._links(), self.forward.beliefs[:, 1:]
         maps = np.concatenate([links, links @ L], axis=2).mT
         targets = np.arange(self.mean.size).reshape(self.mean.shape)
-        backwards = (np.ascontiguousarray(array[::-1]) for array in (maps, self._positions, targets))
-        return Scan(*backwards, np.zeros(self.rank), np.array(self.mean.ravel()))  # type: ignore[call-arg]
+        maps, sources, targets = (np.ascontiguousarray(a[::-1]) for a in (maps, self._positions, targets))
+        return Scan(maps, sources, targets, np.zeros(self.rank), self.mean.flatten())
 
     @cached_property
     def log_volume(self) -> float:
@@ -67,15 +68,15 @@ class Whitening:
         system, (steps, n) = self.forward.system, self.mean.shape
         inverses = np.concatenate([root_inverse(system.initial[None, 1:]), root_inverse(system.G)])
         maps = np.zeros((steps + 1, 2 * n, 3 * n))
-        run_whitening(2 * self.forward.operations, open_size(n), system, np.ascontiguousarray(inverses), maps)
+        run_whitening(2 * operations(system), open_size(n), system, np.ascontiguousarray(inverses), maps)
         return maps
 
     @cached_property
-    def _is_real(self) -> Array:
+    def _is_real(self) -> NDArray[np.bool_]:
         """(T, n): whether each source moves a state."""
         system, n = self.forward.system, self.mean.shape[1]
         if system.noise_sd.all() and system.G.any(2).all() and system.initial[1:].any(1).all():
-            return np.ones(self.mean.shape, dtype=bool)  # type: ignore[return-value]
+            return np.ones(self.mean.shape, dtype=bool)
         moves = self._maps()[:-1].any(2)
         return np.vstack([moves[1:, n:], moves[-1, :n]])
 
@@ -89,7 +90,7 @@ class Whitening:
     def _turns(self) -> Array:
         """(T, n, n): the orthogonal matrices that turn each e[k], with the real sources first."""
         n = self.mean.shape[1]
-        real_first = np.eye(n)[np.argsort(self._is_real == 0, axis=1, kind="stable")]
+        real_first = np.eye(n)[np.argsort(~self._is_real, axis=1, kind="stable")]
         H = np.concatenate([self.forward.links[1:, n + 1 :], np.eye(n)[None]])
         turns, factors = np.linalg.qr(real_first @ H @ self.forward.beliefs[:, 1:])
         return diagonal_signs(factors)[..., None] * turns.mT @ real_first

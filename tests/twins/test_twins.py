@@ -105,6 +105,10 @@ def test_nuts_passes_on_a_singular_posterior(model):
     assert truepost.validate(model).verdict == "pass"
 
 
+def test_nuts_passes_with_a_sharp_sensor_that_mixes_the_state():
+    assert truepost.validate(varying_trajectory(noise=1e-10)).verdict == "pass"
+
+
 def test_a_posterior_that_is_one_point_has_no_twin():
     with pytest.raises(ValueError, match="no density for NUTS"):
         truepost.to_pymc(truepost.Trajectory([1, 2, 3], 1, 1, 1, 0, 0, 1))

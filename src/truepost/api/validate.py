@@ -67,8 +67,11 @@ def validate(
         record = replace(record, rounds=len(verdicts), seconds=record.seconds + sampled.seconds)
         if settled(verdicts):
             return replace(result, run=record, **about)
-        if draws == max_draws and result.verdict == "inconclusive" and "fail" not in verdicts:
-            break
+        if result.verdict == "inconclusive" and "fail" not in verdicts:
+            if result.draws_needed is None:  # more draws would not help
+                return replace(result, run=record, **about)
+            if draws == max_draws:
+                break
         if result.verdict != "pass":
             draws = min(max_draws, max(2 * draws, math.ceil(1.5 * (result.draws_needed or 0))))
 

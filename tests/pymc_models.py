@@ -156,3 +156,16 @@ def gaussian_process():
 def dense():
     x = pm.Normal("x", shape=70)
     pm.Normal("y", np.random.default_rng(1).normal(size=(6, 70)) @ x, 0.5, observed=Y)
+
+
+EFFECTS, ERRORS = np.array([[28.0, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])  # Rubin (1981)
+
+
+def centred_schools():
+    mu, tau = pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5)
+    pm.Normal("y", pm.Normal("theta", mu, tau, shape=8), ERRORS, observed=EFFECTS)
+
+
+def non_centred_schools():
+    mu, tau = pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5)
+    pm.Normal("y", pm.Deterministic("theta", mu + tau * pm.Normal("z", shape=8)), ERRORS, observed=EFFECTS)

@@ -48,6 +48,7 @@ REFUSED = {
     "cauchy": (lambda: pm.Cauchy("c", 0, 1, shape=2), r"c \(Cauchy\)"),
     "nearly normal": (lambda: pm.StudentT("y", 1000, X @ x(), observed=Y), r"y \(StudentT\).*log1p"),
     "far kink": (lambda: pm.Laplace("b", 1e6, 1, shape=2), r"b \(Laplace\).*abs"),
+    "scalar kink in a prior": (lambda: pm.Laplace("b", 1e6, 1), r"b \(Laplace\).*abs"),
     "far mode": (lambda: pm.NormalMixture("m", [0.9, 0.1], [0, 1e4], 1, shape=2), "m "),
     "far wall": (potential(lambda x: pt.switch(x < 1e6, 0, -np.inf)), "extra.*wall.*involving x"),
     "far step": (potential(lambda x: 3.0 * (x > 50)), "extra.*step"),

@@ -21,13 +21,13 @@ from truepost.recognise import matching
 from truepost.recognise.graphs import Graphs
 from truepost.recognise.matching import Match, Names
 from truepost.recognise.reading import Reading, read
+from truepost.recognise.variables import moved
 from truepost.results import Finding, Result, Verdict
-from truepost.statements.conditional import Scalar
 from truepost.statements.regression import Regression
 
 # Where rounding alone may move the posteriors by more sds than this, their agreement shows nothing.
 MAX_TOLERANCE = 0.1
-# How far each scalar moves from its typical value, on the log or logit scale where it has bounds.
+# How far each scalar moves from its typical value.
 MOVES = ((0.0, 0.0), (-1.3, 0.4), (0.9, -0.7), (0.3, 1.1))
 
 
@@ -104,22 +104,11 @@ def _compare(graphs: Graphs, model: Statement, names: Names) -> _Outcome:
 
 
 def _slice(graphs: Graphs, reading: Reading, moves: tuple[float, ...]) -> _Slice:
-    values = np.array([_moved(scalar, move) for scalar, move in zip(reading.scalars, moves, strict=False)])
+    values = np.array([moved(scalar, move) for scalar, move in zip(reading.scalars, moves, strict=False)])
     statement = reading.given(values[None])
     posterior, errors = solve_quadratic(statement)
     probe(graphs, reading, values, posterior)
     return _Slice(values, posterior, errors.max(initial=0), statement.outputs.offsets[0].astype(float))
-
-
-def _moved(scalar: Scalar, move: float) -> float:
-    below, above = scalar.typical - scalar.lower, scalar.upper - scalar.typical
-    if math.isinf(below):
-        return (
-            scalar.typical + move * scalar.spread
-            if math.isinf(above)
-            else scalar.upper - above * math.exp(move)
-        )
-    return scalar.lower + (1 + below / above) / (math.exp(-move) / below + 1 / above)
 
 
 def _judge(

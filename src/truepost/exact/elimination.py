@@ -10,6 +10,8 @@ from truepost.errors import NotExactError
 from truepost.layout import Indices
 from truepost.statements.quadratic import Quadratic
 
+# Up to this many variables, finding an order costs more than it saves.
+SMALL = 12
 MAX_DENSE_VARIABLES = 6000
 # In set operations: some tens of seconds.
 MAX_ORDERING_WORK = 1_000_000_000
@@ -37,7 +39,7 @@ def plan(statement: Quadratic) -> Elimination:
     size, terms = statement.size, statement.terms
     links, residuals, left, right = (np.diff(terms.starts)[section] for section in statement.sections)
     _limit(np.concatenate([links, residuals, np.minimum(left, right)]).max(initial=0))
-    if not statement.links and 2 * residuals.max(initial=0) >= size:
+    if not statement.links and size <= max(2 * residuals.max(initial=0), SMALL):
         order, tied = [], []
     else:
         order, tied = _minimum_degree(statement)

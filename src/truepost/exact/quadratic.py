@@ -90,7 +90,10 @@ class Solver:
         if not np.isfinite(solution.log_integrals[0]):
             raise NotExactError("the log density is not finite")
         shape = len(statement.outputs), statement.size
-        outputs = csr_array((statement.outputs.coefficients[0].astype(float), *self._outputs[::-1]), shape)
+        outputs = csr_array(
+            (statement.outputs.coefficients[0].astype(float), *self._outputs[::-1]), shape, copy=True
+        )
+        outputs.sum_duplicates()
         mean = _values(statement.outputs, self._outputs, solution.means)[0].astype(float)
         root = Root(self._pattern, solution.factors[0], self._noisy)
         log_integral = float(solution.log_integrals[0])

@@ -57,7 +57,7 @@ def factorise(
 @kernel
 def _scatter(rows: Pattern, coefficients: Array, offsets: Array, row: int, work: Array) -> None:
     for q in range(rows[0][row], rows[0][row + 1]):
-        work[rows[1][q]] = coefficients[q]
+        work[rows[1][q]] += coefficients[q]
     work[-1] = offsets[row]
 
 

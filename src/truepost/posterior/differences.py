@@ -10,7 +10,7 @@ from truepost.posterior.sparse import SparseGaussian
 
 # In sds. Parameters typed with float32's seven digits stay within it.
 MIN_TOLERANCE = 1e-5
-ROUNDING_MARGIN = 100
+ROUNDING_MARGIN = 20
 POINTS = 4
 MAX_NAMED_PAIRS = 200_000
 
@@ -33,12 +33,12 @@ def differences(
     their_mean, their_sd = theirs.flat_mean[indices], theirs.flat_sd[indices]
     rng = np.random.default_rng(0)
     magnitude = np.abs(mean) + sd + np.abs(offsets[indices])
-    blur = np.linalg.norm(exact.whiten(mean + np.spacing(magnitude) * rng.choice([-1, 1], len(mean))))
-    tolerance = MIN_TOLERANCE + ROUNDING_MARGIN * (blur + rounding)
+    blur = np.abs(exact.whiten(mean + np.spacing(magnitude) * rng.choice([-1, 1], len(mean))))
+    tolerance = MIN_TOLERANCE + ROUNDING_MARGIN * (blur.max(initial=0) + rounding) + 2 * np.linalg.norm(blur)
 
     # An entry that the model fixes has no sd to be measured in, and is the sum of others' rounded terms.
-    fixed = sd <= 1e-13 * magnitude
-    floor = np.where(fixed, 1e-9 * magnitude.max(), 1e-13 * magnitude) + np.finfo(float).tiny
+    fixed = sd <= np.spacing(magnitude)
+    floor = np.where(fixed, 1e-11 * magnitude.max(), ROUNDING_MARGIN * np.spacing(magnitude))
     scale = np.maximum(sd, floor / tolerance)
     found = []
     for kind, mine, other in (("mean", mean, their_mean), ("sd", sd, their_sd)):

@@ -74,7 +74,7 @@ def variances(
             block[:] = 0.0
             for c in range(block.shape[1]):
                 for q in range(rows[0][wanted[first + c]], rows[0][wanted[first + c] + 1]):
-                    block[rows[1][q], c] = coefficients[k, q]
+                    block[rows[1][q], c] += coefficients[k, q]
             solve_transposed(pattern, factors[k], block)
             for j in range(len(noisy)):
                 for c in range(block.shape[1]):

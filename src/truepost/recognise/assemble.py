@@ -46,9 +46,7 @@ class Template:
         if 0 < sum((np.diff(form.starts) > LONG_SUM).sum() for form in residuals) <= MAX_LONG_SUMS:
             residuals = [_shortened(space, form) for form in residuals]
 
-        linked = np.concatenate([np.arange(free.size), *(new.columns for new, _ in space.links)])
-        renumbered = np.full(space.width, -1)
-        renumbered[linked] = np.arange(len(linked))
+        definitions, renumbered = _distinct_links(space, free.size)
         for total in totals:
             if (linear := np.flatnonzero(renumbered[total.columns] >= 0)).size:
                 slopes = varying.take(total.coefficients, linear)
@@ -57,7 +55,7 @@ class Template:
                 )
                 rights.append(as_form(-2.0))
 
-        terms = concatenate([*(definition for _, definition in space.links), *residuals, *lefts, *rights])
+        terms = concatenate([*definitions, *residuals, *lefts, *rights])
         constant = concatenate([fixed(total.offsets, ()) for total in totals]).sum().offsets
         numbers = [terms.coefficients, terms.offsets, outputs.coefficients, outputs.offsets, constant]
         self._tape = Tape([*numbers, *space.conditions])
@@ -65,7 +63,7 @@ class Template:
         self._terms, self._outputs = (
             partial(Rows, f.starts, renumbered[f.columns]) for f in (terms, outputs)
         )
-        links, products = len(linked) - free.size, sum(left.size for left in lefts)
+        links, products = sum(form.size for form in definitions), sum(left.size for left in lefts)
         self._statement = partial(Quadratic, free, links, products, layout=layout, proper=proper)
 
     def __call__(self, scalars: Array) -> Quadratic:
@@ -75,6 +73,41 @@ class Template:
             constant = np.where(holds, constant, np.nan)
         terms, outputs = self._terms(coefficients, offsets), self._outputs(slopes, intercepts)
         return self._statement(terms=terms, constant=constant[:, 0].astype(float), outputs=outputs)
+
+
+def _distinct_links(space: Space, free: int) -> tuple[list[Form], Indices]:
+    """The definitions, and each column's place in the statement; -1 for a product.
+
+    PyMC copies the graph of each random variable, so a recurrence comes once from there and once from its
+    Deterministic. Kept apart, the second copy would run with no data to steady it, and magnify rounding.
+    """
+    places = np.full(space.width, -1)
+    places[:free] = np.arange(free)
+    distinct: list[tuple[Indices, Form]] = []
+    size = free
+    for new, definition in space.links:
+        for taken, other in distinct:
+            if len(taken) == new.size:
+                places[new.columns] = taken
+                if _is_same(definition, other, places):
+                    break
+        else:
+            places[new.columns] = size + np.arange(new.size)
+            distinct.append((places[new.columns], definition))
+            size += new.size
+    return [definition for _, definition in distinct], places
+
+
+def _is_same(first: Form, second: Form, places: Indices) -> bool:
+    """Equal but for the order of terms and the last digits. The examples are at a generic point."""
+    if not np.array_equal(first.starts, second.starts) or (places[first.columns] < 0).any():
+        return False
+    contents = []
+    for form in (first, second):
+        order = np.lexsort((places[form.columns], form.rows))
+        coefficients, offsets = map(varying.example, (form.coefficients, form.offsets))
+        contents.append(np.concatenate([places[form.columns][order], coefficients[order], offsets]))
+    return np.allclose(*contents, rtol=1e-15, atol=0)
 
 
 def _products(space: Space, total: Form) -> Iterator[tuple[Form, Form, Numbers]]:

@@ -23,6 +23,7 @@ from truepost.recognise.walk import Walk
 from truepost.statements.conditional import Scalar
 
 MAX_SCALARS = 2
+NUDGES = (0.0137036, 0.0271828)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +70,8 @@ def read(graphs: Graphs) -> Reading:
 def _read(graphs: Graphs, scalar_rvs: Sequence[Any]) -> Reading:
     model, space = graphs.model, Space()
     scalars = _scalars(graphs, scalar_rvs)
-    # The examples are taken off the typical values, which may be zero.
-    nudged = [s.typical + 0.137 * min(s.upper - s.typical, s.spread) * (not s.typical) for s in scalars]
+    # The examples are taken off the typical values, which are apt to be special: 0, 1, or equal.
+    nudged = [variables.moved(scalar, nudge) for scalar, nudge in zip(scalars, NUDGES, strict=False)]
     reference = Reference(np.array(nudged), tuple(scalar.lower >= 0 for scalar in scalars))
     gaussian = {rv: space.new(graphs.shapes[rv]) for rv in graphs.free if rv not in scalar_rvs}
     moving = {rv: fixed(varying.scalar(reference, index), ()) for index, rv in enumerate(scalar_rvs)}

@@ -59,10 +59,9 @@ def _all_steps(walk: "Interpreter", op: Any, inputs: list[Any]) -> list[Any]:
         as_form(value).broadcast((steps, *value.shape[len(value.shape) - single.ndim :]))
         for value, single in zip(values, op.inner_outputs, strict=True)
     ]
-    for state, result, single in zip(states, results, op.inner_outputs, strict=False):
-        if single.dtype != "float64":
-            raise Refusal("its scan has a state that is not float64")
-        walk.space.link(state, result)
+    if any(single.dtype != "float64" for single in op.inner_outputs[: len(states)]):
+        raise Refusal("its scan has a state that is not float64")
+    walk.space.link(concatenate(states), concatenate(results[: len(states)]))
     return traces + results[len(states) :]
 
 

@@ -19,7 +19,8 @@ from truepost.recognise.forms import Refusal, Shape
 from truepost.recognise.walk import Walk
 from truepost.statements.conditional import Scalar
 
-ON_THE_LINE = ("Normal", "StudentT", "Cauchy", "Laplace", "Logistic", "Gumbel", "Flat")
+# Laplace is left out, for quadrature cannot vouch for its error across a kink.
+ON_THE_LINE = ("Normal", "StudentT", "Cauchy", "Logistic", "Gumbel", "Flat")
 POSITIVE = ("HalfNormal", "HalfCauchy", "HalfStudentT", "Exponential", "Gamma", "InverseGamma", "LogNormal")
 SUPPORTS = (
     dict.fromkeys(ON_THE_LINE, (-math.inf, math.inf))
@@ -87,6 +88,18 @@ def as_scalar(rv: Any, transform: Any, walk: Walk) -> Scalar:
     spread = float(walk(parameters(rv)[-1])) if family(rv) in ON_THE_LINE[:-1] else 1.0
     guesses = (float(walk(support_point(rv))), (lower + upper) / 2, lower + spread, upper - spread, 0.0)
     return Scalar(rv.name, lower, upper, next(g for g in guesses if lower < g < upper), spread)
+
+
+def moved(scalar: Scalar, move: float) -> float:
+    """The typical value, moved on the log or logit scale where the scalar has bounds."""
+    below, above = scalar.typical - scalar.lower, scalar.upper - scalar.typical
+    if math.isinf(below):
+        return (
+            scalar.typical + move * scalar.spread
+            if math.isinf(above)
+            else scalar.upper - above * math.exp(move)
+        )
+    return scalar.lower + (1 + below / above) / (math.exp(-move) / below + 1 / above)
 
 
 def _support(op: Any, arguments: list[Any]) -> tuple[float, float]:

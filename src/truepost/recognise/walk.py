@@ -125,7 +125,10 @@ def perform(node: Any, inputs: Sequence[Any]) -> list[Any]:
 
 def _leaf(variable: Any) -> Any:
     if isinstance(variable.type, RandomType):
-        raise Refusal("it draws random numbers, from a minibatch or a distribution outside the model")
+        raise Refusal(
+            "it draws random numbers: a minibatch, a distribution outside the model, "
+            "or a variable that a scan uses but does not take among its non_sequences"
+        )
     if isinstance(variable, Constant):
         return variable.data
     if isinstance(variable, SharedVariable):

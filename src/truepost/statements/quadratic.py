@@ -10,7 +10,7 @@ class Rows:
     """Affine functions of a vector w, as compressed sparse rows, in K versions that share one pattern."""
 
     starts: Indices  # (rows + 1,)
-    columns: Indices  # (entries,), distinct within a row
+    columns: Indices  # (entries,)
     coefficients: Array  # (K, entries), possibly in extended precision
     offsets: Array  # (K, rows)
 

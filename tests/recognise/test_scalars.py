@@ -1,0 +1,172 @@
+import json
+import pickle
+import zipfile
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from pymc_models import X, Y, build, centred_schools, non_centred_schools
+from scipy import integrate, stats
+
+import truepost
+
+
+def by_one_integral(prior, cov, lower, upper):
+    """The scalar's mean, and the log evidence, where Y ~ N(0, cov(s))."""
+
+    def density(s):
+        return prior(s) * stats.multivariate_normal.pdf(Y, cov=cov(s)) * np.array([1, s])
+
+    mass, first = integrate.quad_vec(density, lower, upper, epsrel=1e-7, epsabs=0)[0]
+    return first / mass, np.log(mass)
+
+
+PRIORS = {
+    "half-normal": (lambda: pm.HalfNormal("s", 2), stats.halfnorm(scale=2)),
+    "half-cauchy": (lambda: pm.HalfCauchy("s", 2), stats.halfcauchy(scale=2)),
+    "exponential": (lambda: pm.Exponential("s", 2), stats.expon(scale=0.5)),
+    "gamma": (lambda: pm.Gamma("s", 3, 2), stats.gamma(3, scale=0.5)),
+    "inverse gamma": (lambda: pm.InverseGamma("s", 3, 2), stats.invgamma(3, scale=2)),
+    "log-normal": (lambda: pm.LogNormal("s", 0, 0.5), stats.lognorm(0.5)),
+    "weibull": (lambda: pm.Weibull("s", 2, 3), stats.weibull_min(2, scale=3)),
+    "beta": (lambda: pm.Beta("s", 2, 3), stats.beta(2, 3)),
+    "uniform": (lambda: pm.Uniform("s", 2, 5), stats.uniform(2, 3)),
+    "truncated normal": (lambda: pm.TruncatedNormal("s", 1, 1, lower=0.5), stats.truncnorm(-0.5, np.inf, 1)),
+    "truncated": (lambda: pm.Truncated("s", pm.Cauchy.dist(0, 2), lower=0), stats.halfcauchy(scale=2)),
+    "normal": (lambda: pm.Normal("s", 1, 0.5), stats.norm(1, 0.5)),
+    "student-t": (lambda: pm.StudentT("s", 5, mu=1, sigma=0.5), stats.t(5, 1, 0.5)),
+    "logistic": (lambda: pm.Logistic("s", 1, 0.5), stats.logistic(1, 0.5)),
+    "gumbel": (lambda: pm.Gumbel("s", 1, 0.5), stats.gumbel_r(1, 0.5)),
+}
+
+
+def assert_matches(model, prior, cov):
+    exact = truepost.solve(model)
+    mean, log_evidence = by_one_integral(prior.pdf, cov, *prior.support())
+    assert exact.mean["s"] == pytest.approx(mean, abs=1e-5 * exact.sd["s"])
+    assert exact.log_evidence == pytest.approx(log_evidence, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", PRIORS)
+def test_each_prior(name):
+    declare, prior = PRIORS[name]
+    model = build(lambda: pm.Normal("y", declare() * (X @ pm.Normal("b", shape=3)), 0.7, observed=Y))
+    assert_matches(model, prior, lambda s: s**2 * X @ X.T + 0.49 * np.eye(6))
+
+
+LAGS = np.subtract.outer(np.arange(6), np.arange(6))
+DISTANCES = np.abs(X[:, :1] - X[:, 0])
+
+
+def autoregression(s):
+    return pm.AR("x", s[None], 1.0, init_dist=pm.Normal.dist(0, 1 / pt.sqrt(1 - s**2)), shape=6)
+
+
+def scan(s):
+    z = pm.Normal("z", shape=6)
+    return pytensor.scan(lambda z, x, s: s * x + z, [z], [pt.zeros(())], [s], return_updates=False)
+
+
+def weights_that_change_sign(s):
+    x = pm.Normal("x", shape=6)
+    pm.Potential("tilt", (s - 0.5) / 2 * (x**2).sum())
+    return x
+
+
+def matern(s):
+    r = np.sqrt(3) * DISTANCES / s
+    return (1 + r) * np.exp(-r) + 1e-6 * np.eye(6)
+
+
+USES = {
+    "autoregression": (autoregression, lambda s: s ** np.abs(LAGS) / (1 - s**2)),
+    "scan": (scan, lambda s: np.tril(s ** np.abs(LAGS)) @ np.triu(s ** np.abs(LAGS))),
+    "precision": (lambda s: pm.Normal("x", tau=s, shape=6), lambda s: np.eye(6) / s),
+    "logarithm": (lambda s: pm.Normal("x", 0, pt.exp(s), shape=6), lambda s: np.exp(2 * s) * np.eye(6)),
+    "covariance": (lambda s: pm.MvNormal("x", cov=s + np.eye(6)), lambda s: s + np.eye(6)),
+    "length scale": (lambda s: pm.gp.Latent(cov_func=pm.gp.cov.Matern32(1, s)).prior("x", X[:, :1]), matern),
+}
+
+
+@pytest.mark.parametrize("name", USES)
+def test_each_use_of_a_scalar(name):
+    latent, cov = USES[name]
+    model = build(lambda: pm.Normal("y", latent(pm.Beta("s", 3, 3)), 0.7, observed=Y))
+    assert_matches(model, stats.beta(3, 3), lambda s: cov(s) + 0.49 * np.eye(6))
+
+
+def test_a_square_whose_weight_changes_sign():
+    model = build(lambda: pm.Normal("y", weights_that_change_sign(pm.Beta("s", 3, 3)), 0.7, observed=Y))
+    prior = stats.beta(3, 3)
+    mean, _ = by_one_integral(
+        lambda s: prior.pdf(s) / (1.5 - s) ** 3, lambda s: (1 / (1.5 - s) + 0.49) * np.eye(6), 0, 1
+    )
+    assert truepost.solve(model).mean["s"] == pytest.approx(mean, abs=2e-6)
+
+
+def test_a_transform_narrows_the_support():
+    def model():
+        s = pm.Normal("s", 0, 2, transform=pm.distributions.transforms.log, initval=1)
+        pm.Normal("y", s * pm.Normal("x", shape=6), 0.7, observed=Y)
+
+    mean, _ = by_one_integral(stats.halfnorm(scale=2).pdf, lambda s: (s**2 + 0.49) * np.eye(6), 0, np.inf)
+    assert truepost.solve(build(model)).mean["s"] == pytest.approx(mean, abs=1e-5)
+
+
+def test_two_scalars_equal_the_trajectory_s_own_route():
+    model = truepost.load("nile-unknown")
+    own, read = truepost.solve(model), truepost.solve(truepost.to_pymc(model, "centred"))
+    for name in model.layout.names:
+        assert np.abs((read.mean[name] - own.mean[name]) / own.sd[name]).max() < 2e-4
+        np.testing.assert_allclose(read.sd[name], own.sd[name], rtol=2e-4)
+
+
+def test_eight_schools_is_the_same_centred_or_not():
+    centred, other = (truepost.solve(build(f)) for f in (centred_schools, non_centred_schools))
+    other = pickle.loads(pickle.dumps(other)).marginal(centred.layout.names)
+    np.testing.assert_allclose(other.flat_mean, centred.flat_mean, rtol=1e-6)
+    np.testing.assert_allclose(other.cov(), centred.cov(), rtol=1e-5, atol=1e-6)
+    assert other.log_evidence == pytest.approx(centred.log_evidence, abs=1e-7)
+    assert truepost.check(other.sample((4, 1000), seed=0), centred, alpha=1e-4).verdict == "pass"
+
+
+def posteriordb(reference, name):
+    data = json.loads((reference / "posteriordb" / f"{name.split('-')[0]}.data.json").read_text())
+    d = {key: np.array(value) for key, value in data.items()}
+    with pm.Model() as model:
+        if name.startswith("sblrc"):
+            mean, y, sigma = d["X"] @ pm.Normal("beta", 0, 10, shape=5), d["y"], pm.HalfNormal("sigma", 10)
+        elif name.startswith("kidiq"):
+            beta = pm.Flat("beta", shape=2)
+            mean, y, sigma = beta[0] + beta[1] * d["mom_iq"], d["kid_score"], pm.HalfCauchy("sigma", 2.5)
+        elif name.startswith("mesquite"):
+            beta, volume = pm.Flat("beta", shape=2), d["diam1"] * d["diam2"] * d["canopy_height"]
+            mean, y, sigma = beta[0] + beta[1] * np.log(volume), np.log(d["weight"]), pm.HalfFlat("sigma")
+        else:
+            mean = pm.Normal("alpha", 9.31290322580645, 100) + pm.Normal("beta", 0, 1 / 30) * d["x"]
+            y, sigma = d["y"], pm.HalfFlat("sigma")
+        pm.Normal("y", mean, sigma, observed=y)
+    return truepost.solve(model)
+
+
+MESQUITE = "mesquite-logmesquite_logvolume"
+
+
+@pytest.mark.parametrize(
+    "name", ["sblrc-blr", "kidiq-kidscore_momiq", MESQUITE, "kilpisjarvi_mod-kilpisjarvi"]
+)
+def test_posteriordb_agrees_within_three_of_stan_s_errors(reference, name):
+    exact = posteriordb(reference, name)
+    for moment, ours in (("mean", exact.flat_mean), ("mean_squared", exact.flat_mean**2 + exact.flat_sd**2)):
+        stan = json.loads((reference / "posteriordb" / f"{name}.{moment}_value.json").read_text())
+        assert (np.abs(ours - stan[f"{moment}_value"]) < 3 * np.array(stan["mcse_mean"])).all()
+
+
+def test_stan_s_draws_of_mesquite_do_not_fail(reference):
+    with zipfile.ZipFile(reference / "posteriordb" / f"{MESQUITE}.draws.json.zip") as archive:
+        chains = json.loads(archive.read(archive.namelist()[0]))
+    flat = np.array([[chain[name] for name in ("beta[1]", "beta[2]", "sigma")] for chain in chains]).mT
+    draws = {"beta": flat[..., :2], "sigma": flat[..., 2]}
+    assert truepost.check(draws, posteriordb(reference, MESQUITE)).verdict == "pass"

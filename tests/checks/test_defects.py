@@ -55,6 +55,22 @@ def test_copies_fail(target):
     assert messages(check(x, exact))[0] == "chains 1 and 3 share many of their draws"
 
 
+def test_copies_in_disguise_fail():
+    exact, x = right(2)
+    rng = np.random.default_rng(1)
+    jittered, shuffled = x.copy(), x.copy()
+    jittered[3] = x[1] + 0.01 * exact.flat_sd * rng.standard_normal(x[1].shape)
+    shuffled[2] = rng.permutation(x[0])
+    assert messages(check(jittered, exact))[0].startswith("chains 1 and 3 move in step")
+    assert messages(check(shuffled, exact))[0] == "chains 0 and 2 hold the same draws in another order"
+
+
+@pytest.mark.parametrize("rho", [-0.9999, -0.99, 0, 0.9999])
+def test_independent_chains_are_not_copies_however_they_mix(rho):
+    exact, x = right(1, chains=300, draws=100, rho=rho)
+    assert "copies" not in {finding.kind for finding in check(x, exact).findings}
+
+
 def test_rejections_and_coarse_values_are_not_copies():
     exact, x = right(1, draws=5000)
     assert check(x.repeat(3, axis=1), exact).verdict == "pass"

@@ -47,8 +47,9 @@ def test_the_worst_comes_first():
     assert [message.split(":")[0] for message in messages(check(x, exact))] == ["x[11]", "x[17]", "x[3]"]
 
 
-def test_lost_dependence():
-    exact, _ = right("tracking")
+@pytest.mark.parametrize("target", ["tracking", "nile"])
+def test_lost_dependence(target):
+    exact, _ = right(target)
     x = Chains().independent_steps(exact, np.random.default_rng(0))
     assert first(x, exact) == "marginals right, dependence across time lost"
 

@@ -42,7 +42,7 @@ def _tests(run: Run) -> Iterator[tuple[str, bool, np.ndarray, Array, Array]]:
     if exact.jointly_white:
         square, slack = (
             run.white.tally.batches.by_chain[:, run.white.tally.section(SQUARE)].mean(1),
-            run.white.blur.slack.mean(),
+            run.white.blur.slack.mean(keepdims=True),
         )
         yield (
             "chain radius",
@@ -61,6 +61,6 @@ def _tests(run: Run) -> Iterator[tuple[str, bool, np.ndarray, Array, Array]]:
         )
 
 
-def _chi_square_bound(square: Array, slack: Array | float, freedom: int) -> Array:
+def _chi_square_bound(square: Array, slack: Array, freedom: int) -> Array:
     nearest = np.clip(1, square - slack, square + slack).clip(np.finfo(float).tiny)
     return 2 * np.exp(-freedom / 2 * (nearest - 1 - np.log(nearest)))

@@ -1,4 +1,4 @@
-"""Faults that take no statistics to see: values that cannot be, chains that stand still, and copies."""
+"""Faults that take no statistics to see: values that cannot be, and chains that stand still."""
 
 import numpy as np
 
@@ -6,16 +6,12 @@ from truepost.checks.draws import Draws
 from truepost.checks.rounding import Rounding
 from truepost.checks.run import Run
 from truepost.checks.tally import LINEAR, SQUARE, Tallies
-from truepost.checks.words import listed
-from truepost.layout import Array, Indices
+from truepost.layout import Indices
 from truepost.posterior.base import Posterior
 from truepost.results import Finding
 
 # How far from a singular posterior's support arithmetic may leave a draw, in sds.
 _SUPPORT_TOLERANCE = 1e-4
-_COPIED_MOVES = 8
-# Copies are sought at the chains' ends, where chains that share their random numbers have met.
-_SEARCHED_DRAWS = 2**15
 
 
 def impossible_values(draws: Draws, exact: Posterior, tallies: Tallies) -> list[Finding]:
@@ -71,49 +67,3 @@ def frozen_entries(run: Run) -> list[Finding]:
     chain, index = frozen[0]
     others = f" (one of {len(frozen):,} such cases)" if len(frozen) > 1 else ""
     return [Finding(f"{run.exact.layout.label(index)} does not move in chain {chain}{others}", "stuck")]
-
-
-def copies(run: Run) -> list[Finding]:
-    """Chains that share a stretch of moves, or repeat their own, as when they share a seed."""
-    live, exact = run.user.live, run.exact
-    # The entry that moves most visibly stands for the draw.
-    quanta = np.maximum(run.rounding.step[live], 1e-6 * exact.flat_sd[live])
-    best = np.argmax(run.user.tally.sd[live] * exact.flat_sd[live] / quanta)
-    ends = slice(-max(_SEARCHED_DRAWS // run.draws.chains, 100), None)
-    values = np.rint(
-        (run.draws.entries(live[[best]], ends)[..., 0] - exact.flat_mean[live[best]]) / quanta[best]
-    )
-
-    stretches = [_stretches(chain) for chain in values]
-    signature = np.concatenate(stretches)
-    if np.diff(np.sort(signature)).all():
-        return []
-    owner = np.repeat(np.arange(len(values)), [len(chain) for chain in stretches])
-    _, first, inverse = np.unique(signature, return_index=True, return_inverse=True)
-    repeated, source = first[inverse] != np.arange(len(signature)), owner[first[inverse]]
-    copied: dict[int, list[int]] = {}
-    for chain in np.unique(owner[repeated]):
-        sources = source[repeated & (owner == chain)]
-        if len(sources) > 0.2 * len(stretches[chain]):
-            copied.setdefault(int(np.bincount(sources).argmax()), []).append(int(chain))
-    return [_copied(run.draws, sorted({original, *chains})) for original, chains in copied.items()]
-
-
-def _stretches(values: Array) -> Array:
-    """A hash of every few moves in a row. Only moves well above the rounding count: those rarely coincide."""
-    moved = values[1:][np.abs(np.diff(values)) > 4]
-    hashes = np.zeros(max(len(moved) - _COPIED_MOVES + 1, 0))
-    for k in range(_COPIED_MOVES):
-        hashes += np.exp(k / _COPIED_MOVES) * moved[k : k + len(hashes)]
-    return hashes
-
-
-def _copied(draws: Draws, chains: list[int]) -> Finding:
-    if len(chains) == 1:
-        return Finding(f"chain {chains[0]} repeats its own draws", "copies")
-    same = all(
-        np.array_equal(array[chains[0]], array[c]) for array in draws.arrays.values() for c in chains[1:]
-    )
-    return Finding(
-        f"chains {listed(chains)} {'are identical' if same else 'share many of their draws'}", "copies"
-    )

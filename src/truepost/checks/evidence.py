@@ -87,7 +87,7 @@ def _cov_curve(run: Run) -> ErrorCurve:
 
 
 def _curve(run: Run, errors: Array, variance: Array, series: Array, ceiling: Array | float) -> ErrorCurve:
-    """`errors` is (prefix, quantity). `ceiling` is the variance of one draw, which no chain's average exceeds."""
+    """`errors` is (prefix, quantity). `ceiling` is one draw's variance, which no chain's average exceeds."""
     lengths, chains = _prefixes(run.user.tally.batches.sizes)[0], run.draws.chains
     error = np.sqrt((errors**2).mean(1))
     at_prefix = variance * (run.draws.length / lengths)[:, None]
@@ -103,7 +103,7 @@ def _curve(run: Run, errors: Array, variance: Array, series: Array, ceiling: Arr
 
 
 def _independent_quantities(series: Array) -> float:
-    """tr(Σ)² / tr(Σ²), for the covariance Σ of correlated errors (Satterthwaite), from two far-apart halves."""
+    """tr(Σ)² / tr(Σ²), for the errors' covariance Σ (Satterthwaite), from two halves of the batches."""
     flat = series.reshape(-1, series.shape[2])
     early, late = np.array_split(flat - flat.mean(0), 2)
     overlap = ((early @ late.T) ** 2).sum()

@@ -1,6 +1,7 @@
 """How closely the draws pin the means and sds down, and how many more would pin them closer."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -28,14 +29,15 @@ class Errors:
     def of_means(self) -> "Errors":
         return Errors(self.error[:1], self.se[:1], self.freedom[:1], self.slack[:1])
 
-    def bound(self) -> float:
-        """The largest error that the draws allow, with 99% confidence.
+    @cached_property
+    def limits(self) -> Array:
+        """The largest errors that the draws allow, with 99% confidence.
 
-        To understate it, the one interval of the entry that is truly worst must miss. So the intervals
-        need no correction for their number.
+        For the largest to fall short, the one interval of the entry that is truly worst must miss. So the
+        intervals need no correction for their number.
         """
         quantile = np.exp(np.interp(-1 / self.freedom, -1 / _FREEDOMS, _LOG_QUANTILES))
-        return float((np.abs(self.error) + quantile * self.se + self.slack).max())
+        return np.abs(self.error) + quantile * self.se + self.slack
 
     def growth_needed(self, tolerance: float) -> float:
         """The factor on the number of draws that would bring a right sampler's bound within the tolerance."""

@@ -35,9 +35,13 @@ class Rounding:
 def infer_rounding(draws: Draws, exact: Posterior) -> Rounding:
     rows, sd = draws.spaced(_SAMPLES), exact.flat_sd
     dtypes = [draws.arrays[variable.name].dtype for variable in exact.layout.variables]
+    sizes = [variable.size for variable in exact.layout.variables]
     eps = [np.finfo(dtype if dtype.kind == "f" else float).eps for dtype in dtypes]
-    stored = np.repeat(np.array(eps, float), [variable.size for variable in exact.layout.variables])
-    step = np.maximum(_steps(rows), stored * np.abs(rows).max(0))
+    stored = np.repeat(np.array(eps, float), sizes)
+    # Steps grow with the values, so the few that pass a power of ten must be seen too.
+    largest = np.abs(draws.spaced(8 * _SAMPLES)).max(0)
+    step = np.maximum(_steps(rows, largest), stored * largest)
+    step[np.repeat([dtype.kind != "f" for dtype in dtypes], sizes)] = 1
     relative = np.divide(step, sd, out=np.zeros_like(sd), where=sd > 0)
 
     # Whitening magnifies rounding, by as much as it magnifies any noise of that size.
@@ -62,12 +66,12 @@ def _rms(errors: Array) -> Array:
 
 
 @kernel
-def _steps(rows: Array) -> Array:
+def _steps(rows: Array, magnitudes: Array) -> Array:
     """For each column, the step at its largest value of the coarsest format that holds all its values."""
     steps = np.zeros(rows.shape[1])
     for column in range(rows.shape[1]):
         values = rows[:, column]
-        largest = np.abs(values).max()
+        largest = max(magnitudes[column], np.abs(values).max())
         if not 1e-280 < largest < 1e280:
             continue
         digits, bits = _digits(values), _bits(values)

@@ -8,6 +8,7 @@ from scipy import special
 
 from truepost.checks import statistics
 from truepost.checks.mixing import Variance
+from truepost.checks.pooled import pooled
 from truepost.checks.run import Frame, Run
 from truepost.checks.statistics import Family
 from truepost.checks.tally import LINEAR, SQUARE
@@ -104,7 +105,7 @@ def _families(run: Run) -> Iterator[tuple[Family, bool, float]]:
     if exact.scalars:
         yield statistics.scalar_tails(run), True, _SCALAR_SHARE
     if exact.rank > 1:
-        pools = [family for family in statistics.pooled(run, user, white) if len(family.subjects)]
+        pools = [family for family in pooled(run, user, white) if len(family.subjects)]
         # Pooling gains little over few coordinates.
         share = _POOLED_SHARE * exact.rank / (exact.rank + 10)
         yield from ((family, True, share / len(pools)) for family in pools)

@@ -1,8 +1,7 @@
 """The functions of the draws that are tested. Each has mean zero in right draws."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,14 +12,12 @@ from truepost.checks.tally import (
     PRODUCT,
     SIGNED_SQUARE,
     SQUARE,
-    Batches,
     TAIL_LEVELS,
-    step_size,
+    Batches,
 )
 from truepost.layout import Array, Indices
 
 _MEAN_ABSOLUTE = math.sqrt(2 / math.pi)
-_MOST_GROUPS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +63,7 @@ class Family:
         for row, share in zip(mixture, shares, strict=True):
             row[:] = np.bincount(self.columns.ravel() - used.start, (self.weights * share).ravel())
         means = self.batches.means[..., used] @ mixture.T + shares @ self.constant
-        return _direct(
+        return direct(
             f"pooled {self.kind}",
             Batches(means, self.batches.sizes),
             floor=shares**2 @ self.floor,
@@ -75,7 +72,7 @@ class Family:
         )
 
 
-def _direct(kind: str, batches: Batches, floor: Array, spread: Array, slack: Array) -> Family:
+def direct(kind: str, batches: Batches, floor: Array, spread: Array, slack: Array) -> Family:
     """One statistic for each column."""
     each, ones = np.arange(len(floor)), np.ones(len(floor))
     return Family(kind, batches, each[None], ones[None], 0 * ones, floor, spread, slack, each)
@@ -156,94 +153,14 @@ def pairs(frame: Frame) -> Family:
     )
 
 
-def radius_spread(run: Run) -> Family:
-    """The variance of the whitened radius, which heavy tails raise in all coordinates at once."""
-    batches, blur = run.tallies.radius, run.white.blur.slack.mean(keepdims=True)
-    mean, square = batches.overall[:1], batches.overall[1:]
-    slowness = run.mixing.even.variance(batches.means[..., :1]).value / np.maximum(square - mean**2, 1e-12)
-    excess, floor = (
-        Batches(batches.means[..., 1:] - 1, batches.sizes),
-        np.maximum(slowness, 2 / run.draws.total),
-    )
-    return _direct("radius", excess, floor, square, slack=4 * blur + run.exact.rank * blur**2)
-
-
 def scalar_tails(run: Run) -> Family:
     """How often each scalar lies in its own tails."""
     shares, white, count = run.tallies.tails, run.white, len(run.exact.scalars)
     level, each = np.tile(TAIL_LEVELS, 2 * count), np.repeat(np.arange(count), 2 * len(TAIL_LEVELS))
-    return _direct(
+    return direct(
         "scalar tail",
         Batches((shares.means - level) / np.sqrt(level * (1 - level)), shares.sizes),
         floor=np.maximum(white.cautious_slowness[each] / 2, 1 / white.draws),
         spread=np.sqrt(shares.overall / level),
         slack=white.blur.noise[each],
     )
-
-
-def learned_direction(frame: Frame) -> Iterator[Family]:
-    """The mean's error as half of the chains see it, tested on the other half, which is independent."""
-    batches, linear = frame.tally.batches, frame.tally.section(LINEAR)
-    half = len(batches.means) // 2
-    for learn, test in ((slice(half), slice(half, None)), (slice(half, None), slice(half))):
-        direction = batches.by_chain[learn, linear].mean(0)
-        direction /= np.linalg.norm(direction) or 1
-        series = batches.means[test, :, linear] @ direction[:, None]
-        floor = direction**2 @ frame.slowness * len(batches.means) / len(series)
-        slack = np.abs(direction) @ frame.blur.slack
-        yield _direct("pooled mean", Batches(series, batches.sizes), floor[None], np.ones(1), slack[None])
-
-
-def groups(run: Run) -> dict[str, Array]:
-    """Masks of the entries that may share a fault, by name: all of them, each variable, and each state."""
-    layout, live = run.exact.layout, run.exact.flat_sd > 0
-    masks = {"": live}
-    for variable in layout.variables:
-        places = [(variable.name, layout.slices[variable.name])]
-        if len(variable.shape) == 2 and variable.shape[1] <= _MOST_GROUPS:
-            width, whole = variable.shape[1], places[0][1]
-            last = variable.coords.get((variable.dims or (None, None))[1] or "", range(width))
-            for i in range(width):
-                places.append((f"{variable.name}[:, {last[i]}]", slice(whole.start + i, whole.stop, width)))
-        for name, place in places:
-            mask = np.zeros_like(live)
-            mask[place] = live[place]
-            if mask.sum() >= 4 and not any(np.array_equal(mask, other) for other in masks.values()):
-                masks[name] = mask
-    return dict(list(masks.items())[: _MOST_GROUPS + 1])
-
-
-def pooled(run: Run, user: dict[str, Family], white: dict[str, Family]) -> Iterator[Family]:
-    """Averages over many coordinates, which show a small fault that they all share."""
-    exact, everything = run.exact, np.ones((1, run.exact.rank))
-    # Here a slow direction's excess over independent draws adds to the variance, however small its share.
-    floor = run.white.slowness + 1 / run.white.draws
-    yield replace(
-        white["sd"], floor=np.max([floor, white["sd"].floor, 2 * run.white.square_slowness], 0)
-    ).pooled(everything)
-    yield white["tails"].pooled(everything)
-    if exact.jointly_white:
-        yield radius_spread(run)
-    if run.draws.chains > 1:
-        yield from learned_direction(run.white)
-    if "pair" in white:
-        yield white["pair"].pooled(_pair_classes(run, run.white, white["pair"]))
-    if not exact.is_gaussian:
-        return
-    masks = np.array(list(groups(run).values()), float)
-    # The most powerful test of a shift looks along that shift in whitened coordinates.
-    yield white["mean"].pooled(exact.whiten(exact.flat_mean + masks * exact.flat_sd))
-    yield user["sd"].pooled(masks[:, run.user.live])
-    yield user["skew"].pooled(masks[:1, run.user.live])
-    if "pair" in user:
-        classes = _pair_classes(run, run.user, user["pair"])
-        yield user["pair"].pooled(
-            np.vstack([classes[:1], classes * run.user.correlation[user["pair"].subjects]])
-        )
-
-
-def _pair_classes(run: Run, frame: Frame, family: Family) -> Array:
-    """All the pairs, those across one step, and those further apart."""
-    first, second = frame.tally.pairs
-    apart, step = (second - first)[family.subjects], step_size(run.exact.layout)
-    return np.array([apart > 0, apart == step, apart >= 2 * step], float)

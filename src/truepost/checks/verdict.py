@@ -8,9 +8,11 @@ import numpy as np
 
 from truepost.checks import defects
 from truepost.checks.bounds import gross_signals
+from truepost.checks.copies import copies
 from truepost.checks.draws import Draws
 from truepost.checks.evidence import gather_evidence
 from truepost.checks.findings import describe
+from truepost.checks.findings.account import coordinate_name
 from truepost.checks.findings.shapes import thin_tails
 from truepost.checks.precision import Errors, moment_errors
 from truepost.checks.rounding import infer_rounding
@@ -50,12 +52,12 @@ def _judge(draws: Draws, exact: Posterior, alpha: float, tolerance: float) -> Re
     errors = moment_errors(run.user)
     # The sd of a heavy-tailed entry may have no standard error, so those of the normal scores stand in.
     bounded = [errors] if exact.is_gaussian else [errors.of_means(), moment_errors(run.white)]
-    bound = max(part.bound() for part in bounded)
+    bound = float(max(part.limits.max() for part in bounded))
     result = Result("pass", (), bound=bound, evidence=gather_evidence(run, errors))
 
     hidden, stalls = _hidden_by_rounding(run, tolerance), defects.longest_stalls(tallies)
     found = gross_signals(run, alpha)
-    faults += defects.copies(run)
+    faults += copies(run)
     if draws.length >= _FEWEST_DRAWS:
         found += signals(run, alpha)
         faults += [] if hidden else _never_moving(draws, stalls)
@@ -65,7 +67,7 @@ def _judge(draws: Draws, exact: Posterior, alpha: float, tolerance: float) -> Re
         return replace(result, verdict="inconclusive", findings=tuple(hidden))
 
     needed = _draws_needed(draws.length, bounded, tolerance)
-    if doubts := tuple(_doubts(run, stalls, bound, tolerance, needed)):
+    if doubts := tuple(_doubts(run, stalls, bounded, tolerance, needed)):
         return replace(result, verdict="inconclusive", findings=doubts, draws_needed=needed)
     return result
 
@@ -87,7 +89,9 @@ def _never_moving(draws: Draws, stalls: Indices) -> list[Finding]:
     return [Finding(who, "stuck")]
 
 
-def _doubts(run: Run, stalls: Indices, bound: float, tolerance: float, needed: int) -> Iterator[Finding]:
+def _doubts(
+    run: Run, stalls: Indices, bounded: list[Errors], tolerance: float, needed: int
+) -> Iterator[Finding]:
     """What stands in the way of a pass."""
     if run.draws.length < _FEWEST_DRAWS:
         yield _too_short(run.draws)
@@ -96,12 +100,15 @@ def _doubts(run: Run, stalls: Indices, bound: float, tolerance: float, needed: i
     else:
         yield from defects.frozen_entries(run)
     yield from (Finding(message, "scalar") for message in thin_tails(run))
-    if not bound <= tolerance:
-        slowest = int(run.user.live[run.user.slowness[run.user.live].argmax()])
+    whitened = bool(np.argmax([part.limits.max() for part in bounded]))
+    limits = bounded[whitened].limits
+    if not limits.max() <= tolerance:
+        moment, worst = np.unravel_index(limits.argmax(), limits.shape)
+        name = coordinate_name(run, int(worst if whitened else run.user.live[worst]), whitened)
         message = (
-            f"too few effective draws ({rough(1 / run.user.slowness[slowest])} for the mean of "
-            f"{run.exact.layout.label(slowest)}) to rule out errors of {rough(bound, 3)} sd, against a "
-            f"tolerance of {tolerance:g}; about {needed:,} draws a chain would do"
+            f"too few effective draws: the {('mean', 'sd')[moment]} of {name} could be off by "
+            f"{rough(limits.max(), 3)} sd, against a tolerance of {tolerance:g}; "
+            f"about {needed:,} draws a chain would do"
         )
         yield Finding(message, "too few")
 

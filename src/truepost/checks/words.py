@@ -27,6 +27,8 @@ def mean_error(error: float) -> str:
 
 
 def sd_error(ratio: float) -> str:
+    if ratio < 0.1:
+        return f"{rough(1 / ratio)} times too small" if ratio > 1e-6 else "100% low"
     if ratio >= 2:
         return f"{rough(ratio)} times too large"
     return f"{percent(ratio - 1, 1 if abs(ratio - 1) < 0.1 else 2)} {'high' if ratio > 1 else 'low'}"

@@ -5,7 +5,6 @@ group of entries shares, then single entries, and only then a combination in whi
 """
 
 from truepost.checks.findings import joint, marginals, shapes
-from truepost.checks.findings.account import Account, least_p
 from truepost.checks.precision import Errors
 from truepost.checks.run import Run
 from truepost.checks.significance import Signal
@@ -23,9 +22,6 @@ def describe(run: Run, errors: Errors, signals: list[Signal]) -> list[Finding]:
     accounts += joint.dependence(run, signals, marginals_right=not accounts)
     accounts = accounts or list(joint.combinations(run, signals))
     accounts += shapes.tails_and_skews(run, signals, alone=not accounts)
-    if not accounts:
-        accounts = [
-            Account(0, "the draws' joint distribution is not the posterior's", "joint", least_p(signals))
-        ]
+    accounts = accounts or [joint.last_resort(run, signals)]
     accounts.sort(key=lambda account: -account.size)
     return [Finding(account.message, account.kind, p_value=account.p_value) for account in accounts]

@@ -28,7 +28,7 @@ def dependence(run: Run, signals: list[Signal], marginals_right: bool) -> Iterat
         return
     in_time = any(variable.dims[:1] == ("time",) for variable in layout.variables)
     strong = (np.abs(exact) > 0.1) & (second - first >= (step_size(layout) if in_time else 1))
-    kept = sampled[strong] @ exact[strong] / (exact[strong] @ exact[strong]) if strong.any() else 1
+    kept = float(sampled[strong] @ exact[strong] / (exact[strong] @ exact[strong])) if strong.any() else 1.0
     if len(named) > 2 and abs(kept - 1) > 0.1:
         how = (
             "lost"
@@ -75,3 +75,13 @@ def combinations(run: Run, signals: list[Signal]) -> Iterator[Account]:
         yield Account(abs(worst.value), message, "chain", worst.p_value)
     elif found := among(signals, "pair", "pooled pair"):
         yield Account(0, "the dependence between entries is off", "dependence", least_p(found))
+
+
+def last_resort(run: Run, signals: list[Signal]) -> Account:
+    if far := among(signals, "outlier"):
+        worst = max(far, key=lambda signal: signal.value)
+        name = coordinate_name(run, worst.subject, worst.whitened)
+        return Account(
+            0, f"{name}: a draw lies {rough(worst.value)} sd from the mean", "outlier", worst.p_value
+        )
+    return Account(0, "the draws' joint distribution is not the posterior's", "joint", least_p(signals))

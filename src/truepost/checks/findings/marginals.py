@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from truepost.checks.findings.account import Account, among, least_p, loadings
+from truepost.checks.pooled import groups
 from truepost.checks.precision import Errors, moment_errors
 from truepost.checks.run import Run
 from truepost.checks.significance import Signal
-from truepost.checks.statistics import groups
 from truepost.checks.words import listed, mean_error, rough, sd_error, side_by_side
 from truepost.layout import Array, Indices
 
@@ -21,7 +21,7 @@ class _Shared(NamedTuple):
     """One error, in all the entries of a mask."""
 
     group: str
-    mask: Array
+    mask: np.ndarray
     error: float
 
     def subject(self, moment: str) -> str:
@@ -61,7 +61,7 @@ def sds(run: Run, errors: Errors, signals: list[Signal]) -> Iterator[Account]:
     # A mean square also grows with an error of the mean.
     excess = run.user.tally.sd**2 - 1
     named = [s for s in among(signals, "sd", whitened=False) if excess[s.subject] / s.value > 0.5]
-    shared = _whitened_scale(run) if among(signals, "pooled sd") else None
+    shared = _whitened_scale(run, errors) if among(signals, "pooled sd") else None
     if shared := shared or _shared_error(run, named, error, se):
         message = f"{shared.subject('sd')} about {sd_error(1 + shared.error)}"
         yield Account(abs(shared.error), message, "sd", least_p(related))
@@ -87,7 +87,7 @@ def chains(run: Run, signals: list[Signal]) -> Iterator[Account]:
 def outliers(run: Run, signals: list[Signal]) -> Iterator[Account]:
     """A single draw that is far away, unless the whole run is."""
     sd = run.user.tally.sd
-    reach = np.abs(run.user.tally.mean) + np.where(sd < 1.1, 5, 7) * sd
+    reach = 1.001 * np.abs(run.user.tally.mean) + np.where(sd < 1.1, 5, 7) * sd
     if far := [s for s in among(signals, "outlier", whitened=False) if s.value > reach[s.subject]]:
         worst = max(far, key=lambda signal: signal.value)
         values = run.draws.entries(np.array([worst.subject]))[..., 0] - run.exact.flat_mean[worst.subject]
@@ -128,13 +128,15 @@ def _shared_error(run: Run, named: list[Signal], error: Array, se: Array) -> _Sh
     return max(alike, key=lambda shared: shared.mask.sum() * shared.error**2, default=None)
 
 
-def _whitened_scale(run: Run) -> _Shared | None:
+def _whitened_scale(run: Run, errors: Errors) -> _Shared | None:
     """Where all the sds are off by one factor, the whitened ones show it most precisely."""
     white = run.white
     sd, noise = white.tally.sd / np.sqrt(1 - white.slowness.clip(0, 0.5)), moment_errors(white).se[1]
     common, scatter = np.sqrt(np.mean(sd**2)) - 1, np.mean(noise**2)
     alike = sd.var() < 1.3 * scatter + (common / 4) ** 2 and common**2 > 4 * scatter / len(sd)
-    return _Shared("", run.exact.flat_sd > 0, common) if alike and len(sd) >= 4 else None
+    seen = np.mean(errors.error[1])
+    agreed = abs(seen - common) < 3 * np.median(errors.se[1]) + abs(common) / 10
+    return _Shared("", run.exact.flat_sd > 0, common) if alike and agreed and len(sd) >= 4 else None
 
 
 def _whitened_shift(run: Run) -> _Shared | None:

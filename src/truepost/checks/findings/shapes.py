@@ -20,7 +20,7 @@ _WORDS = {
 
 
 def tails_and_skews(run: Run, signals: list[Signal], alone: bool) -> Iterator[Account]:
-    """Only what errors of the mean and sd leave unexplained. Whitened coordinates speak if nothing else does."""
+    """Only what errors of the mean and sd leave unexplained. Whitened ones speak if nothing else does."""
     for kind, words in _WORDS.items():
         explained = {False: _if_gaussian(run.user, kind), True: _if_gaussian(run.white, kind)}
         each = among(signals, kind, whitened=None if alone else False)
@@ -88,9 +88,13 @@ def _worst_tail(run: Run, index: int, verb: str = "are") -> str:
     # A sampler that cannot enter a tail piles up at its edge, so the empty tail is the cause to name.
     surprise *= missed if missed.any() else 1
     side, level = np.unravel_index(surprise.argmax(), surprise.shape)
-    share, exact = shares[side, level], TAIL_LEVELS[level]
+    share, exact = float(shares[side, level]), float(TAIL_LEVELS[level])
+    how = "missed" if share < exact else "drawn too often"
+    name = run.exact.scalars[index]
+    if index and run.exact.jointly_white:
+        name += f", given {run.exact.scalars[0]},"
     size, end = (("small", "lowest"), ("large", "highest"))[side]
     return (
-        f"{size} values of {run.exact.scalars[index]} {verb} {'missed' if share < exact else 'drawn too often'}: "
+        f"{size} values of {name} {verb} {how}: "
         f"the posterior's {end} {percent(exact)} holds {percent(share, 2)} of the draws"
     )

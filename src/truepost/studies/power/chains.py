@@ -11,7 +11,7 @@ from truepost.posterior.base import Posterior
 
 @dataclass(frozen=True)
 class Chains:
-    """Stationary chains with lag-one autocorrelation `rho`, but for `slow` random directions at `slow_rho`."""
+    """Stationary chains with lag-one autocorrelation `rho`, and `slow_rho` in `slow` random directions."""
 
     rho: float = 0.5
     chains: int = 4

@@ -74,17 +74,17 @@ def needs_pivot(head: float, square: float) -> bool:
 
 @part
 def pivot(size: Size, work: Array, right: int, weights: Array, head: int, start: int, stop: int) -> int:
-    """Swaps the head row with the heaviest from `start` to `stop`, and returns which that was."""
-    heaviest = start
-    for j in range(start + 1, stop):
-        if abs(weights[j]) > abs(weights[heaviest]):
-            heaviest = j
-    weights[head], weights[heaviest] = weights[heaviest], weights[head]
-    for c in range(0, right, lanes(size)):
-        piece = load(size, work, head, c)
-        store(work, head, c, load(size, work, heaviest, c))
-        store(work, heaviest, c, piece)
-    return heaviest
+    """Swaps rows until the head is the heaviest, and returns where the old head went."""
+    moved_to = head
+    for j in range(start, stop):
+        if abs(weights[j]) > abs(weights[head]):
+            moved_to = j if moved_to == head else moved_to
+            weights[head], weights[j] = weights[j], weights[head]
+            for c in range(0, right, lanes(size)):
+                piece = load(size, work, head, c)
+                store(work, head, c, load(size, work, j, c))
+                store(work, j, c, piece)
+    return moved_to
 
 
 @part

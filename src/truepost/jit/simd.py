@@ -45,6 +45,9 @@ def _slice(builder: Any, vector: Any, start: int, count: int) -> Any:
 
 
 def _address(context: Any, builder: Any, kind: Any, piece: Piece, array: Any, *index: Any) -> Any:
+    if "alwaysinline" in builder.function.attributes:
+        # A part's loops must stay plain until it is inlined, or they are not unrolled for a fixed size.
+        builder.function.attributes.add("optsize")
     view = context.make_array(kind)(context, builder, array)
     pointer = cgutils.get_item_pointer(context, builder, kind, view, index)
     return builder.bitcast(pointer, context.get_value_type(piece).as_pointer())

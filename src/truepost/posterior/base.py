@@ -95,8 +95,14 @@ class Posterior(ABC):
         return self.pair_cov(indices[:, None], indices[None, :])
 
     def logpdf(self, values: Mapping[str, ArrayLike] | ArrayLike) -> Array:
-        """The log density at values given by variable name, with any leading axes."""
-        return self.flat_logpdf(self.layout.flatten(values))
+        """The log density at values given by variable name, with any leading axes. -inf off the support."""
+        flat = self.layout.flatten(values)
+        density = self.flat_logpdf(flat)
+        if not self.is_gaussian or self.rank == self.layout.size:
+            return density
+        rounding = 1e-6 * self.flat_sd + 1e-9 * np.abs(flat) + 1e-15 * np.abs(flat).max(-1, keepdims=True)
+        is_off = (np.abs(self.unwhiten(self.whiten(flat)) - flat) > rounding).any(-1)
+        return np.where(is_off, -np.inf, density)[()]
 
     def sample(self, draws: int | tuple[int, ...], seed: Seed = None) -> dict[str, Array]:
         """Independent joint draws. `draws=(4, 1000)` gives the (chain, draw, ...) shape for `check`."""

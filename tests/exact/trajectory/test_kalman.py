@@ -58,6 +58,7 @@ def test_white_numbers_map_to_the_posterior_and_back(name):
 def test_the_density_is_per_unit_volume_of_the_support(name):
     exact, truth = solved(name)
     x = exact.sample((2, 3), seed=0)["x"]
+    assert exact.logpdf(x[0, 0] + 0.01) == -np.inf or exact.rank == x[0, 0].size
     values, vectors = (part[..., -truth.rank :] for part in np.linalg.eigh(truth.cov))
     along = (x.reshape(2, 3, -1) - truth.mean) @ vectors
     assert_allclose(exact.logpdf(x), -(along**2 / values + np.log(2 * np.pi * values)).sum(-1) / 2, rtol=1e-8)

@@ -40,17 +40,17 @@ class System(NamedTuple):
 
 
 @part
-def _sd(n: int, work: Array, i: int) -> float:
+def _sd(size: Size, work: Array, i: int) -> float:
     square = 0.0
-    for j in range(1, n + 1):
+    for j in range(1, len(size) + 1):
         square += work[j, i] * work[j, i]
     return math.sqrt(square)
 
 
 @part
-def _drop_cancelled(n: int, work: Array, i: int, terms: float) -> None:
-    if _sd(n, work, i) <= CANCELLED * terms:
-        for j in range(1, n + 1):
+def _drop_cancelled(size: Size, work: Array, i: int, terms: float) -> None:
+    if _sd(size, work, i) <= CANCELLED * terms:
+        for j in range(1, len(size) + 1):
             work[j, i] = 0.0
 
 
@@ -67,12 +67,12 @@ def move(size: Size, system: System, k: int, work: Array, At: Array, G: Array, m
     rows.multiply(size, work, False, At, 0, moved)
     if system.has_noiseless_state:
         for j in range(n):
-            At[n, j] = _sd(n, work, j)
+            At[n, j] = _sd(size, work, j)
         for i in range(n):
             terms = 0.0
             for j in range(n):
                 terms += abs(At[j, i]) * At[n, j]
-            _drop_cancelled(n, moved, i, terms)
+            _drop_cancelled(size, moved, i, terms)
     rows.copy_rows(size, moved, n + 1, work, 0)
     rows.copy_rows(size, G, n, work, n + 1)
     for i in range(n):
@@ -80,9 +80,9 @@ def move(size: Size, system: System, k: int, work: Array, At: Array, G: Array, m
 
 
 @part
-def _anchor(n: int, work: Array, c: Array, y: float, noise: Array, sds: Array) -> None:
+def _anchor(size: Size, work: Array, c: Array, y: float, noise: Array, sds: Array) -> None:
     """Solves c·x + noise = y for the state with the largest part in it, whose digits cancelled most."""
-    lead, largest = 0, 0.0
+    n, lead, largest = len(size), 0, 0.0
     for i in range(n):
         if abs(c[i]) * sds[i] > largest:
             lead, largest = i, abs(c[i]) * sds[i]
@@ -91,7 +91,9 @@ def _anchor(n: int, work: Array, c: Array, y: float, noise: Array, sds: Array) -
         for i in range(n):
             if i != lead:
                 rest -= c[i] * work[j, i]
-        work[j, lead] = rest / c[lead]
+        solved = rest / c[lead]
+        for i in range(n):
+            work[j, i] = solved if i == lead else work[j, i]
 
 
 @part
@@ -119,7 +121,7 @@ def correct(
     if is_sharp:
         terms = 0.0
         for i in range(n):
-            sds[i] = _sd(n, work, i)
+            sds[i] = _sd(size, work, i)
             terms += abs(c[i]) * sds[i]
         if noise_sd == 0 and math.sqrt(square) <= CANCELLED * terms:
             return innovation, 0.0
@@ -138,12 +140,11 @@ def correct(
         share = noise_sd * (noise_sd / norm)
         weights[0] = share * source
         for j in range(1, n + 1):
-            weights[j] *= share / (weights[last] - norm)
-        weights[noise_row] += noise_sd
-        _anchor(n, work, c, y, weights, sds)
+            weights[j] = weights[j] * (share / (weights[last] - norm)) + noise_sd * (j == noise_row)
+        _anchor(size, work, c, y, weights, sds)
         if noise_sd == 0:
             for i in range(n):
-                _drop_cancelled(n, work, i, sds[i])
+                _drop_cancelled(size, work, i, sds[i])
     return innovation, abs(norm)
 
 

@@ -112,6 +112,8 @@ def test_nuts_passes_with_a_sharp_sensor_that_mixes_the_state():
 def test_a_posterior_that_is_one_point_has_no_twin():
     with pytest.raises(ValueError, match="no density for NUTS"):
         truepost.to_pymc(truepost.Trajectory([1, 2, 3], 1, 1, 1, 0, 0, 1))
+    with pytest.raises(ValueError, match="no density for NUTS"):
+        truepost.to_pymc(truepost.Trajectory([1, 2, 3], 1, 0, 1, 1, 0, 0), "non-centred")
 
 
 @pytest.mark.parametrize(

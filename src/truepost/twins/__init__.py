@@ -39,6 +39,8 @@ def to_pymc(model: Regression | Trajectory, parameterisation: str = "auto") -> p
                 trajectory.non_centred(model)
             case Trajectory(), _:
                 knotted_trajectory(model)
+    if all(0 in free.type.shape for free in twin.free_RVs):
+        raise ValueError(f"{model.name} has no density for NUTS: its posterior is a single point")
     return twin
 
 

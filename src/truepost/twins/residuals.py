@@ -68,8 +68,6 @@ def declare(model: Regression | Trajectory, form: Residuals) -> None:
     typical = {name: typical_sd(prior) for name, prior in model.unknowns.items()}
     if form.constraints.shape[0]:
         form = _on_support(form)
-    if form.values.shape[1] == 1:
-        raise ValueError(f"{model.name} has no density for NUTS: its posterior is a single point")
     form = _scale_columns(form, typical)
 
     sds = unknown_sds(model.unknowns)

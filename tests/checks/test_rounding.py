@@ -63,6 +63,17 @@ def test_rounding_hides_no_fault_that_is_larger(form):
     assert check(FORMATS[form](x + 1e6), exact).verdict == "fail"
 
 
+def test_a_scale_that_is_rounded_onto_the_edge_of_its_support_does_not_fail():
+    noise = {"prior": "uniform", "lower": 0, "upper": 1}
+    y = 1.5 * np.random.default_rng(0).standard_normal(60)
+    exact, x = right(truepost.solve(truepost.Regression(np.ones((60, 1)), y, noise)))
+    stored = x.round(4)
+    assert (stored[..., 1] == 1).any()
+    assert check(stored, exact).verdict == "pass"
+    stored[0, 0, 1] = 1.01
+    assert check(stored, exact).findings[0].kind == "support"
+
+
 def test_the_limit_of_float64_is_rounding_too():
     exact, x = right(nearly_tied(1e17, 0.5))
     assert check(x, exact).findings[0].kind == "rounding"

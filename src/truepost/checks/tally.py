@@ -90,7 +90,7 @@ class Tallies:
     repeated: NDArray[np.bool_]  # (chain, draw): the same as the draw before
 
 
-def tally(draws: Draws, exact: Posterior) -> Tallies:
+def tally(draws: Draws, exact: Posterior, rounding_step: Array) -> Tallies:
     size, rank, step = exact.layout.size, exact.rank, step_size(exact.layout)
     mean, sd = exact.flat_mean, exact.flat_sd
     sizes = _batch_sizes(draws.chains, draws.length)
@@ -107,7 +107,7 @@ def tally(draws: Draws, exact: Posterior) -> Tallies:
     values = 2**16 if exact.is_gaussian else 2**20
     for place, block in draws.blocks(max(values // max(size, 4), 32)):
         batch = np.searchsorted(ends, np.arange(place.start, place.stop), side="right")
-        whitened = np.ascontiguousarray(exact.whiten(block))
+        block, whitened = _whitened(exact, block, rounding_step)
         squares, white_squares = user.add(block, batch), white.add(whitened, batch)
         usable[place] = squares + white_squares < _ABSURD**2
         repeated[place], last = squares == np.append(last, squares[:-1]), squares[-1]
@@ -128,6 +128,17 @@ def step_size(layout: Layout) -> int:
     """How far apart the largest variable's rows lie: for a trajectory, the size of its state."""
     largest = max(layout.variables, key=lambda variable: variable.size)
     return largest.size // largest.shape[0] if largest.shape else 1
+
+
+def _whitened(exact: Posterior, block: Array, rounding_step: Array) -> tuple[Array, Array]:
+    """The block and its whitened form. A scalar that may have been rounded out of its support is put back."""
+    whitened = exact.whiten(block)
+    for index, name in enumerate(exact.scalars):
+        if (outside := np.isinf(whitened[:, index])).any():
+            entry, block = exact.layout.slices[name].start, block.copy()
+            block[outside, entry] -= 0.51 * rounding_step[entry] * np.sign(whitened[outside, index])
+            whitened[outside] = exact.whiten(block[outside])
+    return block, np.ascontiguousarray(whitened)
 
 
 def _batch_sizes(chains: int, length: int) -> Indices:

@@ -36,10 +36,10 @@ def judge(draws: Draws, exact: Posterior, alpha: float, tolerance: float) -> Res
 
 
 def _judge(draws: Draws, exact: Posterior, alpha: float, tolerance: float) -> Result:
-    tallies = tally(draws, exact)
+    rounding = infer_rounding(draws, exact)
+    tallies = tally(draws, exact, rounding.step)
     if impossible := defects.impossible_values(draws, exact, tallies):
         return Result("fail", tuple(impossible))
-    rounding = infer_rounding(draws, exact)
     faults = defects.off_support(exact, tallies, rounding)
     if draws.length < _FEWEST_TO_SUMMARISE or exact.rank == 0:
         if faults:
@@ -56,8 +56,10 @@ def _judge(draws: Draws, exact: Posterior, alpha: float, tolerance: float) -> Re
     result = Result("pass", (), bound=bound, evidence=gather_evidence(run, errors))
 
     hidden, stalls = _hidden_by_rounding(run, tolerance), defects.longest_stalls(tallies)
+    if copied := copies(run):
+        # The tests would count the same evidence more than once.
+        return replace(result, verdict="fail", findings=(*faults, *copied))
     found = gross_signals(run, alpha)
-    faults += copies(run)
     if draws.length >= _FEWEST_DRAWS:
         found += signals(run, alpha)
         faults += [] if hidden else _never_moving(draws, stalls)
@@ -81,12 +83,9 @@ def _too_short(draws: Draws) -> Finding:
 def _never_moving(draws: Draws, stalls: Indices) -> list[Finding]:
     if not (stuck := np.flatnonzero(stalls == draws.length).tolist()):
         return []
-    who = (
-        f"chain {stuck[0]} is stuck: it never moves"
-        if len(stuck) == 1
-        else f"chains {listed(stuck)} are stuck"
-    )
-    return [Finding(who, "stuck")]
+    if len(stuck) == 1:
+        return [Finding(f"chain {stuck[0]} is stuck: it never moves", "stuck")]
+    return [Finding(f"chains {listed(stuck)} are stuck", "stuck")]
 
 
 def _doubts(

@@ -15,7 +15,7 @@ from truepost.posterior.support import Support, to_points, to_values
 
 # What a solver raises at scalars too extreme for it. NotExactError and LinAlgError are ValueErrors.
 UNSOLVABLE = (ValueError, ArithmeticError)
-# Solved posteriors are kept until they hold about this many entries between them.
+# Solved posteriors are kept until they hold about this many entries between them, and then dropped.
 KEPT_ENTRIES = 2_000_000
 # By the number of scalars, the order and the tolerance of interpolation: for whitening, and for densities.
 WHITENING = {1: (6, 1e-6), 2: (4, 5e-5)}
@@ -168,15 +168,16 @@ class Interpolated:
         return self._logpdf(to_points(self._supports, values), flat)[:, 0]
 
     def _at(self, point: Array) -> Posterior | None:
-        key = tuple(point)
-        if key not in self._solved:
-            if len(self._solved) * (self._size + 100) > KEPT_ENTRIES:
-                del self._solved[next(iter(self._solved))]
-            self._solved[key] = None
-            with suppress(*UNSOLVABLE), np.errstate(all="ignore"):
-                solved = self._family.at(to_values(self._supports, point))
-                self._solved[key] = solved if solved.rank == self._rank else None
-        return self._solved[key]
+        with suppress(KeyError):
+            return self._solved[tuple(point)]
+        solved = None
+        with suppress(*UNSOLVABLE), np.errstate(all="ignore"):
+            found = self._family.at(to_values(self._supports, point))
+            solved = found if found.rank == self._rank else None
+        if len(self._solved) * (self._size + 100) > KEPT_ENTRIES:
+            self._solved.clear()
+        self._solved[tuple(point)] = solved
+        return solved
 
     def _call(self, method: str, point: Array, rows: Array) -> Array:
         solved = self._at(point)

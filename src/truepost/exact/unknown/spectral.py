@@ -23,6 +23,7 @@ class SpectralFamily(GaussianFamily):
         z | σ, y ~ N((s b + q m) / (s² + q), σ² / (s² + q)),   b = Uᵀ y.
 
     q is σ² for a fixed prior, 1 for a conjugate one and 0 for a flat one. σ is in the fit's unit.
+    Every method is a formula in σ, so no posterior is ever solved for and there is no `at`.
     """
 
     dense_size = MAX_DENSE_SIZE

@@ -153,6 +153,15 @@ def gaussian_process():
 
 
 @gaussian
+def spatial():
+    neighbours = np.eye(6, k=1, dtype=int) + np.eye(6, k=-1, dtype=int)
+    x = pm.CAR("x", np.zeros(6), neighbours, alpha=0.5, tau=2.0) + pm.ICAR(
+        "u", neighbours, zero_sum_stdev=0.1
+    )
+    pm.Normal("y", x, 0.5, observed=Y)
+
+
+@gaussian
 def dense():
     x = pm.Normal("x", shape=70)
     pm.Normal("y", np.random.default_rng(1).normal(size=(6, 70)) @ x, 0.5, observed=Y)

@@ -152,6 +152,25 @@ def test_the_prior_of_an_unknown_sd_is_compared(prior_cov):
     assert_fault(check_model(to_pymc(wider), model), "noise_sd", "prior")
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_a_wrong_prior_is_seen_far_from_its_typical_value(unit):
+    rng = np.random.default_rng(0)
+    y = unit * rng.normal(size=200)
+    model = Regression(np.ones(200), y, noise_sd={"prior": "flat"}, prior_cov=None)
+    twin = to_pymc(model, "centred")
+    assert_clean_pass(check_model(twin, model))
+    with twin:
+        pm.Potential("jeffreys", -pt.log(twin["noise_sd"]))
+    assert_fault(check_model(twin, model), "noise_sd", "prior")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_long_chain_of_coupled_states_passes(form):
+    y = np.random.default_rng(0).normal(size=(500, 2)).cumsum(0)
+    model = replace(truepost.load("tracking"), y=y, time=None)
+    assert_clean_pass(check_model(to_pymc(model, form), model))
+
+
 def test_a_truncated_prior_fails():
     truncated = users_line(lambda: pm.TruncatedNormal("sigma", 0, 2, lower=0, upper=100))
     assert_fault(check_model(truncated, UNKNOWN), "(0, 100)")

@@ -117,6 +117,14 @@ def test_probes_catch_a_wrong_rule(monkeypatch):
         truepost.solve(model)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_pivot_that_is_only_rounding_is_never_taken_for_information(seed):
+    u, v = np.random.default_rng(seed).uniform(size=(2, 2))
+    model = build(lambda: pm.Normal("y", np.outer(u, v) @ pm.Flat("b", shape=2), observed=Y[:2]))
+    with pytest.raises(truepost.NotExactError, match="improper"):
+        truepost.solve(model)
+
+
 def test_a_high_degree_polynomial_is_too_ill_conditioned():
     t = np.linspace(10, 11, 40)
     model = build(lambda: pm.Normal("y", np.vander(t, 8) @ pm.Flat("b", shape=8), observed=np.sin(t)))

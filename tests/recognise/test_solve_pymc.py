@@ -107,6 +107,18 @@ def test_units_and_offsets_change_no_answer(unit, offset, as_product):
     np.testing.assert_allclose(exact.flat_sd / unit, truth.flat_sd, rtol=1e-7)
 
 
+@pytest.mark.parametrize("size", [5, 100])
+def test_a_sharp_sensor_spoils_no_other_direction(size):
+    def model():
+        x = pm.Normal("x", shape=size)
+        pm.Normal("y", pm.Deterministic("total", x[1:].sum()), 1e-12, observed=1.0)
+
+    exact, share = truepost.solve(build(model)), 1 / (size - 1)
+    np.testing.assert_allclose(exact.mean["x"], np.r_[0, np.full(size - 1, share)], atol=1e-10)
+    np.testing.assert_allclose(exact.sd["x"] ** 2, np.r_[1, np.full(size - 1, 1 - share)], rtol=1e-10)
+    assert exact.sd["total"] == pytest.approx(1e-12, rel=1e-6, abs=0)
+
+
 def test_longley_with_its_fitted_values():
     longley = truepost.load("longley")
 

@@ -1,5 +1,6 @@
 """Holds a `pm.Model` against a `Regression` or `Trajectory`, with no sampling."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +9,8 @@ import numpy as np
 from pymc.model.core import BaseModel
 
 from truepost.api.models import Statement
-from truepost.api.solve_pymc import probe
 from truepost.errors import NotExactError
-from truepost.exact.quadratic import solve_quadratic
+from truepost.exact.quadratic import QuadraticFamily, Solver
 from truepost.exact.routes import solve_known
 from truepost.exact.unknown.priors import as_scalar, log_prior
 from truepost.exact.unknown.spectral import SpectralFamily
@@ -20,6 +20,7 @@ from truepost.posterior.sparse import SparseGaussian
 from truepost.recognise import matching
 from truepost.recognise.graphs import Graphs
 from truepost.recognise.matching import Match, Names
+from truepost.recognise.probes import probe
 from truepost.recognise.reading import Reading, read
 from truepost.recognise.variables import moved
 from truepost.results import Finding, Result, Verdict
@@ -27,8 +28,10 @@ from truepost.statements.regression import Regression
 
 # Where rounding alone may move the posteriors by more sds than this, their agreement shows nothing.
 MAX_TOLERANCE = 0.1
-# How far each scalar moves from its typical value.
-MOVES = ((0.0, 0.0), (-1.3, 0.4), (0.9, -0.7), (0.3, 1.1))
+# Where the scalars are fixed, around the mode, and the steps of the search for it: on a log or logit scale.
+MOVES = np.array([(0.0, 0.0), (-1.3, 0.4), (0.9, -0.7), (0.3, 1.1)])
+STRIDES = (16, 8, 4, 2, 1)
+MIN_GAIN = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +64,7 @@ def check_model(pm_model: Any, model: Statement, names: Names | None = None) -> 
             f"got {type(pm_model).__name__} and {type(model).__name__}"
         )
     if not model.unknowns:
-        solve_known(
-            model, None
-        )  # A statement with no posterior is bad input, and no fault of the PyMC model.
+        solve_known(model)  # A statement with no posterior is bad input, and no fault of the PyMC model.
     try:
         outcome = _compare(Graphs(pm_model), model, names or {})
     except NotExactError as refusal:
@@ -77,19 +78,23 @@ def _compare(graphs: Graphs, model: Statement, names: Names) -> _Outcome:
     own = [scalar.name for scalar in reading.scalars]
     if len(own) != len(model.unknowns):
         described = [term.title for term in graphs.terms if term.source.name in own]
+        condition = f"only given {' and '.join(described)}" if own else "as it stands"
         return _fault(
             "unknowns",
-            f"the PyMC model is Gaussian {'only given ' + ' and '.join(described) if own else 'as it stands'}, "
+            f"the PyMC model is Gaussian {condition}, "
             f"but {model.name} has {' and '.join(model.unknowns) or 'no noise scale'} unknown",
         )
-    slices = [_slice(graphs, reading, moves) for moves in MOVES[: 2 + len(own) if own else 1]]
+    typical = reading.at(reading.typical)
+    solver = Solver(typical)
+    centre = _near_the_mode(reading, solver)
+    moves = centre + MOVES[: 2 + len(own) if own else 1, : len(own)]
+    slices = [_slice(graphs, reading, solver, values) for values in _scalar_values(reading, moves)]
     source, target = slices[0].posterior.layout, model.layout.variables[0]
     if lost := [name for name in named.get(target.name, ()) if name not in source.names]:
         return _fault("not Gaussian", f"{lost[0]} is not affine in the PyMC model's Gaussian variables")
 
-    free = reading.given(reading.typical[None]).free
     outcomes = {}
-    for match in matching.matches(named, model.layout, source, reading, free):
+    for match in matching.matches(named, model.layout, source, reading, typical.free):
         outcomes[match] = outcome = _judge(graphs, reading, slices, match, model)
         if outcome.verdict != "fail":
             return outcome
@@ -103,10 +108,28 @@ def _compare(graphs: Graphs, model: Statement, names: Names) -> _Outcome:
     return _Outcome("fail", (*outcomes[match].findings, note))
 
 
-def _slice(graphs: Graphs, reading: Reading, moves: tuple[float, ...]) -> _Slice:
-    values = np.array([moved(scalar, move) for scalar, move in zip(reading.scalars, moves, strict=False)])
-    statement = reading.given(values[None])
-    posterior, errors = solve_quadratic(statement)
+def _scalar_values(reading: Reading, moves: Array) -> Array:
+    return np.array([list(map(moved, reading.scalars, row)) for row in moves])
+
+
+def _near_the_mode(reading: Reading, solver: Solver) -> Array:
+    """Moves from the typical values. Far from the mode, rounding would hide a wrong prior."""
+    centre, family = (
+        np.zeros(len(reading.scalars)),
+        QuadraticFamily(solver, reading.given, reading.given.entries),
+    )
+    for length, direction in itertools.product(STRIDES, np.eye(len(centre))):
+        moves = centre + np.outer([0, -length, length], direction)
+        values = _scalar_values(reading, moves)
+        heights = np.nan_to_num(family.log_integrals(values) + reading.log_prior(values), nan=-np.inf)
+        # A density that levels off, as it may towards an sd of zero, is not followed.
+        centre = moves[(heights + np.array([MIN_GAIN, 0, 0])).argmax()]
+    return centre
+
+
+def _slice(graphs: Graphs, reading: Reading, solver: Solver, values: Array) -> _Slice:
+    statement = reading.at(values)
+    posterior, errors = solver.with_errors(statement)
     probe(graphs, reading, values, posterior)
     return _Slice(values, posterior, errors.max(initial=0), statement.outputs.offsets[0].astype(float))
 
@@ -122,7 +145,7 @@ def _judge(
         sds = matching.noise_sds(graphs, reading, match, part.values)
         unknowns = dict(zip(model.unknowns, sds, strict=True))
         places.append(", ".join(f"{name} = {sd:.4g}" for name, sd in unknowns.items()))
-        exact = solve_known(model.given(**unknowns) if unknowns else model, None)
+        exact = solve_known(model.given(**unknowns) if unknowns else model)
         found, tolerance = differences(part.posterior, indices, part.rounding, part.offsets, exact)
         if found:
             given = f" (given {places[-1]})" if unknowns else ""
@@ -135,19 +158,20 @@ def _judge(
         slack = max(slack, 1e-7 * size + tolerance * math.sqrt(size))
         worst_tolerance = max(worst_tolerance, tolerance)
 
-    if np.ptp(gaps) > slack:
+    if not np.ptp(gaps) <= slack:
         return _fault(
             "scale",
-            f"{' or '.join(model.unknowns)}: the prior, or a normalising term, differs; the PyMC model favours "
-            f"{places[np.argmax(gaps)]} over {places[np.argmin(gaps)]} by {np.ptp(gaps):.3g} too much in log density",
+            f"{' or '.join(model.unknowns)}: the prior, or a normalising term, differs; "
+            f"the PyMC model favours {places[np.argmax(gaps)]} over {places[np.argmin(gaps)]} "
+            f"by {np.ptp(gaps):.3g} too much in log density",
         )
     if worst_tolerance > MAX_TOLERANCE:
-        message = f"rounding alone may move these posteriors by {worst_tolerance:.2g} sd, so they cannot be compared"
+        message = f"rounding alone may move the posteriors {worst_tolerance:.2g} sd apart, too far to judge"
         return _Outcome("inconclusive", (Finding(message, "rounding", "model"),))
     has_evidence = exact.log_evidence is not None and all(p.family != "flat" for p in model.unknowns.values())
     if has_evidence and abs(gaps[0]) > slack:
         message = (
-            f"the posterior is right, but the PyMC model's log density is off by the constant {gaps[0]:+.6g}, "
+            f"the posterior is right, but the log density is off by the constant {gaps[0]:+.6g}, "
             "as when a Potential lacks its normaliser; that matters only to the evidence"
         )
         return _Outcome("pass", (Finding(message, "constant", "model"),))

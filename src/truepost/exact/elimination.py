@@ -2,6 +2,7 @@
 
 import heapq
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array
@@ -39,9 +40,9 @@ def plan(statement: Quadratic) -> Elimination:
     size, terms = statement.size, statement.terms
     links, residuals, left, right = (np.diff(terms.starts)[section] for section in statement.sections)
     _limit(np.concatenate([links, residuals, np.minimum(left, right)]).max(initial=0))
-    if not statement.links and size <= max(2 * residuals.max(initial=0), SMALL):
-        order, tied = [], []
-    else:
+    order: list[int] = []
+    tied: list[set[int]] = []
+    if statement.links or size > max(2 * residuals.max(initial=0), SMALL):
         order, tied = _minimum_degree(statement)
     rest = np.setdiff1d(np.arange(size), order)
     _limit(len(rest))
@@ -68,7 +69,7 @@ def _minimum_degree(statement: Quadratic) -> tuple[list[int], list[set[int]]]:
     ]
     for variable, others in enumerate(neighbours):
         others.discard(variable)
-    parents = [[]] * free + _lists(links)
+    parents: list[list[int]] = [[]] * free + _lists(links)
     waiting = np.bincount(links.indices, minlength=size).tolist()
 
     queue = [(len(others), v) for v, others in enumerate(neighbours) if not waiting[v]]
@@ -102,7 +103,7 @@ def _minimum_degree(statement: Quadratic) -> tuple[list[int], list[set[int]]]:
 def _lists(matrix: csr_array) -> list[list[int]]:
     matrix = csr_array(matrix)
     columns, starts = matrix.indices.tolist(), matrix.indptr.tolist()
-    return [columns[first:last] for first, last in zip(starts, starts[1:], strict=False)]
+    return [columns[first:last] for first, last in pairwise(starts)]
 
 
 def _limit(tied: int) -> None:

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from truepost.errors import NotExactError
@@ -13,15 +15,18 @@ from truepost.layout import Array, Indices
 from truepost.posterior import triangle
 from truepost.posterior.family import GaussianFamily
 from truepost.posterior.sparse import FEW_OPERATIONS, SparseGaussian
-from truepost.posterior.sparse_root import Root
+from truepost.posterior.sparse_root import Root, blocks
 from truepost.statements.quadratic import Quadratic, Rows
 
+# Rounding is imitated this many times too large, so that its effect cannot round to nothing by chance.
+MAGNIFIED = 2.0**16
 # A pivot that rounding moves by this much of itself is rounding alone.
 UNIDENTIFIED = 1e-2
 # What rounding may do to the log integral at a node of the quadrature.
 NODE_ERROR = 1e-3
 # From this many variables on, LAPACK's blocked QR beats rotations on a dense factor.
 MIN_BLOCKED_SIZE = 64
+MIN_BLOCKED_PIVOT = 1e-6
 MAX_BATCH_ENTRIES = 4_000_000
 
 
@@ -29,11 +34,11 @@ MAX_BATCH_ENTRIES = 4_000_000
 class Solution:
     """K factors with their means and log integrals, in the order of elimination.
 
-    The errors are the changes that follow when each coefficient moves by about its last digit.
+    The errors are the changes that follow when each number moves by about its last digit.
     """
 
     factors: Array
-    means: Array
+    means: NDArray[np.floating]  # in extended precision
     log_integrals: Array
     pivot_errors: Array  # relative
     mean_errors: Array
@@ -58,12 +63,15 @@ class Solver:
             plan.is_dense and size >= MIN_BLOCKED_SIZE and not statement.links + statement.products
         )
         self.entries = len(plan.columns)
+        self.is_small = len(statement.outputs) * self.entries < FEW_OPERATIONS
 
         residuals = np.arange(len(terms))[statement.sections[1]]
         leads = _per_row(np.minimum, terms.starts, self._terms[1][None], size)[0, residuals]
         arrivals = np.argsort(leads, kind="stable")
         self._arrivals = np.searchsorted(leads[arrivals], np.arange(size + 2)), residuals[arrivals]
-        self._jitter = 1 + np.finfo(float).eps * np.random.default_rng(0).integers(-1, 2, len(terms.columns))
+        rng = np.random.default_rng(0)
+        self._jitter = 1 + MAGNIFIED * np.finfo(float).eps * rng.uniform(-1, 1, len(terms.columns))
+        self._offset_jitter = MAGNIFIED * np.finfo(terms.offsets.dtype).eps * rng.uniform(-1, 1, len(terms))
 
     def solve(self, statement: Quadratic) -> Solution:
         """Solves once, and again for the deviation from that mean, where huge offsets have cancelled."""
@@ -73,10 +81,13 @@ class Solver:
             offsets = _values(terms, self._terms, rough)
             offsets[:, : statement.links] -= rough[:, self._link_places]
             factors, step, logs = self._factorise(statement, coefficients, offsets)
-            moved, moved_step, moved_logs = self._factorise(statement, coefficients * self._jitter, offsets)
-            pivot_errors = np.abs(moved[:, self._pivots] / factors[:, self._pivots] - 1)
-            means = rough.astype(np.longdouble) + step
-            return Solution(factors, means, logs, pivot_errors, moved_step - step, np.abs(moved_logs - logs))
+            jittered = coefficients * self._jitter, offsets + terms.offsets * self._offset_jitter
+            moved, moved_step, moved_logs = self._factorise(statement, *jittered)
+            pivot_changes = moved[:, self._pivots] / factors[:, self._pivots] - 1
+            changes = np.abs(pivot_changes), moved_step - step, np.abs(moved_logs - logs)
+            return Solution(
+                factors, rough.astype(np.longdouble) + step, logs, *(c / MAGNIFIED for c in changes)
+            )
 
     def posterior(self, statement: Quadratic) -> tuple[SparseGaussian, Solution]:
         """The first version's posterior. Raises `NotExactError` if it is improper."""
@@ -102,6 +113,15 @@ class Solver:
         )
         return posterior, solution
 
+    def with_errors(self, statement: Quadratic) -> tuple[SparseGaussian, Array]:
+        """The posterior, and how far rounding may have moved each entry: in sds, or relative for an sd."""
+        posterior, solution = self.posterior(statement)
+        sd, free = posterior.flat_sd, posterior.carriers
+        shifts = np.abs(posterior.outputs @ solution.mean_errors[0]) - np.spacing(np.abs(posterior.flat_mean))
+        errors = np.divide(shifts.clip(0), sd, out=np.zeros_like(sd), where=sd > 0)
+        errors[free] = np.maximum(errors[free], solution.pivot_errors[0, posterior.root.free])
+        return posterior, errors
+
     def moments(self, statement: Quadratic, solution: Solution) -> tuple[Array, Array]:
         """Means and sds of the outputs, (K, D)."""
         outputs = statement.outputs
@@ -119,62 +139,47 @@ class Solver:
         self, statement: Quadratic, coefficients: Array, offsets: Array
     ) -> tuple[Array, Array, Array]:
         offsets = offsets.astype(float)
-        if self._blocked:
-            factors = np.array(
-                [self._dense_qr(*version) for version in zip(coefficients, offsets, strict=True)]
-            )
-            costs = factors[:, -1] ** 2
-        else:
+        factors = self._dense_factors(coefficients, offsets) if self._blocked else None
+        if factors is None:
+            rows = self._terms, coefficients, offsets
             factors, costs = rotations.factorise(
-                self._pattern,
-                self._terms,
-                coefficients,
-                offsets,
-                self._arrivals,
-                self._link_rows,
-                statement.products,
+                self._pattern, *rows, self._arrivals, self._link_rows, statement.products
             )
+        else:
+            costs = factors[:, -1] ** 2
         log_volume = statement.free.size / 2 * math.log(2 * math.pi) - np.log(factors[:, self._pivots]).sum(1)
         return factors, triangle.centres(self._pattern, factors), statement.constant - costs / 2 + log_volume
 
-    def _dense_qr(self, coefficients: Array, offsets: Array) -> Array:
-        size = len(self._order)
-        rows = csr_array((coefficients, *self._terms[::-1]), (len(offsets), size))
-        # With the heaviest rows first, Householder reflections do not swamp the light ones.
-        order = np.argsort(-_per_row(np.maximum, self._terms[0], np.abs(coefficients)[None], 0.0)[0])
-        R = np.zeros((0, size + 1))
-        for part in np.array_split(order, 1 + len(order) // max(8 * size, MAX_BATCH_ENTRIES // size)):
-            R = np.linalg.qr(np.vstack([R, np.column_stack([rows[part].toarray(), offsets[part]])]), mode="r")
-        R = np.pad(R, ((0, size + 1 - len(R)), (0, 0)))
-        return (R * np.sign(R.diagonal())[:, None])[np.triu_indices(size + 1)]
-
-
-def solve_quadratic(statement: Quadratic) -> tuple[SparseGaussian, Array]:
-    """The posterior, and how far rounding may have moved each entry: in sds, or relative for an sd."""
-    posterior, solution = Solver(statement).posterior(statement)
-    shifts = np.abs(posterior.outputs @ solution.mean_errors[0])
-    errors = np.divide(shifts, posterior.flat_sd, out=np.zeros_like(shifts), where=posterior.flat_sd > 0)
-    free = posterior.carriers
-    errors[free] = np.maximum(errors[free], solution.pivot_errors[0, posterior.root.free])
-    return posterior, errors
+    def _dense_factors(self, coefficients: Array, offsets: Array) -> Array | None:
+        """None if a column all but cancels, for reflections let heavy rows swamp light ones."""
+        size, factors = len(self._order), []
+        for values, last in zip(coefficients, offsets, strict=True):
+            rows, R = csr_array((values, *self._terms[::-1]), (len(last), size)), np.zeros((0, size + 1))
+            for part in blocks(len(last), size // 8):
+                R = np.linalg.qr(
+                    np.vstack([R, np.column_stack([rows[part].toarray(), last[part]])]), mode="r"
+                )
+            R = np.pad(R, ((0, size + 1 - len(R)), (0, 0)))
+            if (np.abs(R.diagonal()) < MIN_BLOCKED_PIVOT * np.linalg.norm(R, axis=0))[:-1].any():
+                return None
+            factors.append((R * np.sign(R.diagonal())[:, None])[np.triu_indices(size + 1)])
+        return np.array(factors)
 
 
 class QuadraticFamily(GaussianFamily):
     """The Gaussian part at many values of the scalars at once."""
 
-    def __init__(self, given: Callable[[Array], Quadratic], typical: Array, entries: int) -> None:
+    def __init__(self, solver: Solver, given: Callable[[Array], Quadratic], entries: int) -> None:
         """`given` maps (K, scalars) values to a statement, and holds about `entries` numbers for each."""
         super().__init__(self._posterior)
-        statement = given(typical[None])
-        self._given, self._solver = given, Solver(statement)
-        self._batch = max(MAX_BATCH_ENTRIES // (entries + self._solver.entries), 1)
-        self._is_small = len(statement.outputs) * self._solver.entries < FEW_OPERATIONS
+        self._given, self._solver = given, solver
+        self._batch = max(MAX_BATCH_ENTRIES // (entries + solver.entries), 1)
 
     def log_integrals(self, values: Array) -> Array:
         return np.concatenate([_sound(self._solver.solve(self._given(part))) for part in self._parts(values)])
 
     def moments(self, values: Array) -> tuple[Array, Array, Array]:
-        if not self._is_small:
+        if not self._solver.is_small:
             return super().moments(values)
         found = []
         for part in self._parts(values):
@@ -201,13 +206,13 @@ def _sound(solution: Solution) -> Array:
     return np.where(sound & (solution.pivot_errors < NODE_ERROR).all(1), logs, np.nan)
 
 
-def _values(rows: Rows, pattern: tuple[Indices, Indices], points: Array) -> Array:
+def _values(rows: Rows, pattern: tuple[Indices, Indices], points: NDArray[np.floating]) -> NDArray[Any]:
     """The rows at K points, in extended precision."""
     terms = rows.coefficients * points.astype(np.longdouble)[:, pattern[1]]
     return rows.offsets + _per_row(np.add, pattern[0], terms, 0.0)
 
 
-def _per_row(reduction: np.ufunc, starts: Indices, values: Array, empty: float) -> Array:
+def _per_row(reduction: np.ufunc, starts: Indices, values: NDArray[Any], empty: float) -> NDArray[Any]:
     out = np.full((len(values), len(starts) - 1), empty, values.dtype)
     filled = np.flatnonzero(np.diff(starts))
     out[:, filled] = reduction.reduceat(values, starts[filled], axis=1)

@@ -11,8 +11,9 @@ import numpy as np
 
 from truepost.jit import kernel
 from truepost.layout import Array, Indices
+from truepost.posterior.triangle import Pattern
 
-type Pattern = tuple[Indices, Indices]
+SMALLEST_NORMAL = float(np.finfo(float).tiny)
 
 
 @kernel
@@ -68,10 +69,12 @@ def _rotate(pattern: Pattern, R: Array, work: Array, j: int) -> None:
     while j >= 0:
         first, last = starts[j], starts[j + 1]
         cos, sin = 1.0, 0.0
-        if work[j] != 0:
+        # Rounding noise decays along a chain. Once subnormal, it has too few digits to give a true rotation.
+        if not abs(work[j]) < SMALLEST_NORMAL:
             length = math.hypot(R[first], work[j])
             cos, sin = R[first] / length, work[j] / length
-            R[first], work[j] = length, 0.0
+            R[first] = length
+        work[j] = 0.0
         j = -1
         for q in range(last - 1, first, -1):
             kept, new = R[q], work[columns[q]]

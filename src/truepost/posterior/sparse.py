@@ -70,8 +70,8 @@ class SparseGaussian(Posterior):
 
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         first, second = np.broadcast_arrays(first, second)
-        flat = (np.arange(self.layout.size)[indices.ravel()] for indices in (first, second))
-        return self._covariances(*flat, self._by_columns).reshape(first.shape)
+        rows, columns = (np.arange(self.layout.size)[indices.ravel()] for indices in (first, second))
+        return self._covariances(rows, columns, self._by_columns).reshape(first.shape)
 
     def cov_block(self, indices: Indices) -> Array:
         rows, cov = self.outputs[indices], np.empty((len(indices), len(indices)))

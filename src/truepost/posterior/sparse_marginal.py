@@ -171,7 +171,7 @@ class SparseMarginal(Posterior):
 def sparse_marginal(joint: "SparseGaussian", layout: Layout, kept: Indices) -> SparseMarginal | None:
     """None where a dense covariance serves better, or where the round trip fails."""
     marginal = SparseMarginal(joint, layout, kept, 0.0)
-    fewest = joint.rank - np.count_nonzero(marginal.flat_sd)
+    fewest = joint.rank - int(np.count_nonzero(marginal.flat_sd))
     if fewest <= 0 and _is_sound(marginal):
         return marginal
     if layout.size <= DENSE_SIZE:

@@ -107,7 +107,7 @@ def _is_same(first: Form, second: Form, places: Indices) -> bool:
         order = np.lexsort((places[form.columns], form.rows))
         coefficients, offsets = map(varying.example, (form.coefficients, form.offsets))
         contents.append(np.concatenate([places[form.columns][order], coefficients[order], offsets]))
-    return np.allclose(*contents, rtol=1e-15, atol=0)
+    return np.allclose(contents[0], contents[1], rtol=1e-15, atol=0)
 
 
 def _products(space: Space, total: Form) -> Iterator[tuple[Form, Form, Numbers]]:

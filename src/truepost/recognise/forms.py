@@ -108,7 +108,7 @@ class Form:
         if isinstance(weights, Varying) or isinstance(self.coefficients, Varying) or not self.degree:
             return self.take(sources).scale(weights).sum_into(targets, shape)
         size, width = math.prod(shape), self.columns.max() + 1
-        limit_size(min(size * width, np.diff(self.starts)[sources].sum()))
+        limit_size(int(min(size * width, np.diff(self.starts)[sources].sum())))
         matrix = csr_array((weights.astype(float), (targets, sources)), shape=(size, self.size))
         product = matrix @ csr_array((self.coefficients, self.columns, self.starts), (self.size, width))
         product.sort_indices()

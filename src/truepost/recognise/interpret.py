@@ -1,7 +1,7 @@
 """Pushes forms through a PyTensor graph. The rules here are the whitelist: any other op is refused."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -18,7 +18,8 @@ from pytensor.sparse import math as sparse_math
 from pytensor.tensor import basic, extra_ops, subtensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.math import All, Any as AnyOf, Dot, Sum
+from pytensor.tensor.math import All, Dot, Sum
+from pytensor.tensor.math import Any as AnyOf
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
@@ -29,8 +30,8 @@ from truepost.recognise.walk import Walk, perform
 
 UNCHANGED = (TypeCastingOp, DeepCopyOp, basic.ScalarFromTensor, basic.TensorFromScalar, SpecifyShape)
 # These only move the entries of their first input about; any other input is an index or a length.
-MOVES = (DimShuffle, Reshape, JoinDims, SplitDims, basic.Alloc, basic.Split)
-MOVES += (basic.ExtractDiag, subtensor.Subtensor, subtensor.AdvancedSubtensor, extra_ops.Repeat)  # type: ignore[assignment]
+MOVES: tuple[type, ...] = (DimShuffle, Reshape, JoinDims, SplitDims, basic.Alloc, basic.Split)
+MOVES += (basic.ExtractDiag, subtensor.Subtensor, subtensor.AdvancedSubtensor, extra_ops.Repeat)
 UPDATES = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 
 
@@ -77,7 +78,7 @@ class Interpreter(Walk):
         if isinstance(op, CheckAndRaise):
             return [self._check(op, inputs)]
         if isinstance(op, Sum):
-            return [first.sum(op.axis)]
+            return [first.sum(op.axis if first.shape else None)]
         if isinstance(op, All | AnyOf) and not first.degree:
             return [_all_or_any(op, first)]
         if isinstance(op, basic.MakeVector):
@@ -92,8 +93,8 @@ class Interpreter(Walk):
             map(scipy.sparse.issparse, inputs)
         ):
             return [linear.sparse_product(*inputs)]
-        if matrices.stacked(op):
-            return self._matrix_rule(op, [as_form(value) for value in inputs])
+        if function := matrices.stacked(op):
+            return self._matrix_rule(op, function, [as_form(value) for value in inputs])
         if isinstance(op, Blockwise):
             return self.each_block(node, inputs)
         data = len(inputs) if isinstance(op, basic.Join) else 2 if isinstance(op, UPDATES) else 1
@@ -147,11 +148,11 @@ class Interpreter(Walk):
                 raise Refusal(f'it fails, or may fail, the check "{op.msg}"')
         return inputs[0]
 
-    def _matrix_rule(self, op: Any, forms: list[Form]) -> list[Any] | None:
+    def _matrix_rule(self, op: Any, function: Callable[..., Any], forms: list[Form]) -> list[Any] | None:
         core, name = matrices.core(op), nonlinear.op_name(op)
         if not _degree(forms):
             known = nonlinear.matrix_powers(name, [form.offsets for form in forms])
-            return [nonlinear.on_matrices(matrices.stacked(op), forms, known)]  # type: ignore[arg-type]
+            return [nonlinear.on_matrices(function, forms, known)]
         if isinstance(core, Dot):
             return [linear.matrix_product(self.space, *forms)]
         if forms[0].degree:

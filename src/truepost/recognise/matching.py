@@ -23,16 +23,14 @@ class Match:
 
     def indices(self, source: Layout, target: Variable) -> Indices:
         """Where each entry of the target lies in the flat vector of the source."""
-        places = source.split(np.arange(source.size))  # type: ignore[arg-type]
-        return np.concatenate(
-            [places[name].reshape(*target.shape[:-1], -1) for name in self.parts], -1
-        ).ravel()  # type: ignore[return-value]
+        places = [np.r_[source.slices[name]].reshape(*target.shape[:-1], -1) for name in self.parts]
+        return np.concatenate(places, axis=-1).ravel()
 
 
 def require_names(names: Names, wanted: Layout, graphs: Graphs) -> dict[str, tuple[str, ...]]:
     """The names given, and those that the two models share."""
     known = [variable.name for variable in graphs.free + graphs.model.deterministics]
-    chosen = {name: (name,) for name in wanted.names if name in known}
+    chosen: dict[str, tuple[str, ...]] = {name: (name,) for name in wanted.names if name in known}
     for name, theirs in names.items():
         if name not in wanted.names:
             raise ValueError(
@@ -51,9 +49,10 @@ def matches(
     target, *unknowns = wanted.variables
     shapes = {variable.name: variable.shape for variable in source.variables}
     options = [(name,) for name in source.names] + [free.names]
+    labels = target.coords.get(target.dims[-1] or "", ())
     if target.name in named:
         options = [named[target.name]]
-    elif set(labels := target.coords.get(target.dims[-1] or "", ())) <= set(shapes) and labels:
+    elif labels and set(labels) <= set(shapes):
         options = [tuple(labels)]
     fitting = [parts for parts in dict.fromkeys(options) if _fits([shapes[name] for name in parts], target)]
     if not fitting:

@@ -15,8 +15,8 @@ from truepost.recognise.varying import CONSTANT, LOGARITHM, Numbers, Powers, Var
 from truepost.recognise.walk import Walk, perform
 
 # Of a polynomial these make a narrow bump or a near step, so they are smooth only of a single power.
-SATURATING = {"Exp", "Expm1", "Exp2", "Sigmoid", "Softplus", "Tanh", "ArcTan", "Erf", "Erfc"}
-SMOOTH = SATURATING | {"Log", "Log2", "Log10", "Log1p", "Pow", "GammaLn", "Sinh", "Cosh", "ArcSinh"}
+SATURATING = {"Pow", "Exp", "Expm1", "Exp2", "Sigmoid", "Softplus", "Tanh", "ArcTan", "Erf", "Erfc"}
+SMOOTH = SATURATING | {"Log", "Log2", "Log10", "Log1p", "GammaLn", "Sinh", "Cosh", "ArcSinh"}
 SMOOTH |= {"Cholesky", "MatrixInverse", "Det", "SLogDet", "Expm", "Prod", "CumOp", "Dot"}
 SMOOTH |= {"Solve", "SolveTriangular", "CholeskySolve"}
 # These break only at zero, which a value that keeps its sign never crosses.
@@ -36,7 +36,7 @@ def entrywise(node: Any, forms: Sequence[Form]) -> Form:
     moving = [argument for argument in arguments if isinstance(argument, Varying)]
     steady = [argument for argument in arguments if not isinstance(argument, Varying)]
     known: Powers = None
-    smooth = name in SMOOTH and not (name in SATURATING and _may_turn(moving[0]))
+    smooth = name in SMOOTH and not (name in SATURATING and any(map(_may_turn, moving)))
     if len(moving) == 1 and varying.keeps_sign(moving[0]):
         at_zero = all(((bound == 0) | np.isinf(bound)).all() for bound in steady)
         if name in COMPARISONS and at_zero:

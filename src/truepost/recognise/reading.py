@@ -21,6 +21,7 @@ from truepost.recognise.interpret import Interpreter
 from truepost.recognise.varying import Reference, Tape
 from truepost.recognise.walk import Walk
 from truepost.statements.conditional import Scalar
+from truepost.statements.quadratic import Quadratic
 
 MAX_SCALARS = 2
 NUDGES = (0.0137036, 0.0271828)
@@ -43,6 +44,9 @@ class Reading:
     def typical(self) -> Array:
         return np.array([scalar.typical for scalar in self.scalars])
 
+    def at(self, values: Array) -> Quadratic:
+        return self.given(values[None])
+
     def log_prior(self, values: Array) -> Array:
         return sum((term[:, 0] for term in self.priors(values)), np.zeros(len(values)))
 
@@ -51,6 +55,12 @@ def read(graphs: Graphs) -> Reading:
     """Takes as few variables for scalars as it can. Raises the refusal that the plainest choice met."""
     transforms = graphs.model.rvs_to_transforms
     candidates = [rv for rv in graphs.free if rv.ndim == 0 and variables.family(rv)]
+    for rv in graphs.free:
+        if transforms[rv] is not None and rv not in candidates:
+            raise NotExactError(
+                f"{rv.name} ({variables.distribution_name(rv)}) is not Gaussian, for it has the transform "
+                f"{type(transforms[rv]).__name__}; quadrature takes only shape () and the documented priors"
+            )
     needed = [rv for rv in candidates if transforms[rv] or variables.family(rv) not in ("Normal", "Flat")]
     if len(needed) > MAX_SCALARS:
         names = ", ".join(f"{rv.name} ({variables.family(rv)})" for rv in needed)
@@ -84,9 +94,6 @@ def _read(graphs: Graphs, scalar_rvs: Sequence[Any]) -> Reading:
                 priors.append(_prior(term, walk))
             else:
                 totals.append(_total(term, walk, graphs, moving))
-    for rv in gaussian:
-        if (transform := model.rvs_to_transforms[rv]) is not None:
-            raise NotExactError(f"{rv.name} is not Gaussian: it has the transform {type(transform).__name__}")
 
     outputs = gaussian | _deterministics(model, walk)
     described = {v: variables.labelled(model, v.name, form.shape) for v, form in (moving | outputs).items()}
@@ -129,12 +136,12 @@ def _total(term: Term, walk: Interpreter, graphs: Graphs, moving: dict[Any, Form
     if not all(np.isfinite(varying.example(part)).all() for part in numbers):
         raise Refusal("its log density is not finite")
     source = term.source
-    if source in graphs.model.potentials or isinstance(source.owner.op, CustomDistRV):
-        if varying.sum_powers(numbers) is None or len(walk.space.conditions) > conditions:
-            raise Refusal(
-                f"it depends on {' or '.join(rv.name for rv in moving)} otherwise than by powers and "
-                "logarithms, which may hide a wall, step or mode"
-            )
+    is_free_form = source in graphs.model.potentials or isinstance(source.owner.op, CustomDistRV)
+    if is_free_form and (varying.sum_powers(numbers) is None or len(walk.space.conditions) > conditions):
+        raise Refusal(
+            f"it depends on {' or '.join(rv.name for rv in moving)} otherwise than by powers and "
+            "logarithms, which may hide a wall, step or mode"
+        )
     if moving and source in graphs.observed:
         _require_gaussian_data(term, graphs, moving)
     return total

@@ -179,15 +179,17 @@ def sum_into(numbers: Numbers, targets: Indices, size: int) -> Numbers:
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:
+    """Extended precision is too slow for what is computed at every node."""
     return array.astype(float) if array.dtype == np.longdouble else array
 
 
-def _extended(function: Callable[..., Any], first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+def _extended(function: Callable[..., Any], first: NDArray[Any], second: Any) -> NDArray[Any]:
+    """In float64 at least, whatever the type of PyTensor's constants."""
     return function(first.astype(np.promote_types(first.dtype, float), copy=False), second)
 
 
 def _raised(exponent: float, base: NDArray[Any]) -> NDArray[Any]:
-    return _extended(operator.pow, base, exponent)  # type: ignore[arg-type]
+    return _extended(operator.pow, base, exponent)
 
 
 def _side_by_side(*parts: NDArray[Any]) -> NDArray[Any]:

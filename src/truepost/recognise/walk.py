@@ -12,6 +12,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import AllocEmpty
 from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.math import Sum
 from pytensor.tensor.random.type import RandomType
 
 from truepost.recognise import matrices
@@ -63,6 +64,8 @@ class Walk:
             if not all(inputs[1:]):
                 raise Refusal(f'it fails the check "{op.msg}"')
             return inputs[:1]
+        if isinstance(op, Sum) and not node.inputs[0].ndim:
+            return inputs  # pm.CAR sums a scalar over axis 0, which only the compiler forgives.
         if isinstance(op, AllocEmpty):
             return [np.zeros([int(length) for length in inputs], op.dtype)]
         if function := matrices.stacked(op):

@@ -3,11 +3,12 @@
 from typing import Any
 
 from truepost.api.models import Statement, require_model
-from truepost.posterior.base import Posterior
 
 
-def solve(model: Any, method: str | None = None) -> Posterior:
+def solve(model: Any, method: str | None = None) -> Any:
     """The exact posterior of a `Regression`, a `Trajectory` or a `pm.Model`.
+
+    It is a `Posterior`, with further members that depend on the kind of model and on its noise.
 
     `method` picks a textbook route: "covariance", "information", "map" or "kalman" for a trajectory,
     "batch" or "recursive" for a regression. Raises `NotExactError` where no exact answer can be had.

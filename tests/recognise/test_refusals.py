@@ -44,7 +44,26 @@ def collinear():
     pm.Normal("y", np.c_[X, X @ [0.1, 0.3, 0.7]] @ pm.Flat("b", shape=4), observed=Y)
 
 
+def dummy_trap():
+    groups = np.eye(3)[np.arange(100) % 3]
+    y = np.random.default_rng(0).normal(size=100)
+    pm.Normal("y", pm.Flat("a") + groups @ pm.Flat("b", shape=3), pm.HalfNormal("s"), observed=y)
+
+
+def centred_away(centre, scale=lambda: 1.0):
+    return lambda: pm.Normal(
+        "y", centre(scale() * (pm.Flat("a") + pm.Normal("z", shape=49))), observed=np.arange(49)
+    )
+
+
 REFUSED = {
+    "dummy trap": (dummy_trap, "improper"),
+    "centred away": (centred_away(lambda v: v - v.mean()), "improper.*a,"),
+    "centred away by a matrix": (centred_away(lambda v: (np.eye(49) - 1 / 49) @ v), "improper.*a,"),
+    "scaled and centred away": (
+        centred_away(lambda v: v - v.mean(), lambda: pm.Gamma("s", 9, 7)),
+        "improper.*a,",
+    ),
     "cauchy": (lambda: pm.Cauchy("c", 0, 1, shape=2), r"c \(Cauchy\)"),
     "nearly normal": (lambda: pm.StudentT("y", 1000, X @ x(), observed=Y), r"y \(StudentT\).*log1p"),
     "far kink": (lambda: pm.Laplace("b", 1e6, 1, shape=2), r"b \(Laplace\).*abs"),
@@ -67,6 +86,7 @@ REFUSED = {
     "nan data": (lambda: pm.Normal("y", x() + np.nan, observed=Y[:3]), "y.*not finite"),
     "negative sd": (lambda: pm.Normal("x", 0, pm.Data("sd", -1.0), shape=2), "x.*sigma > 0"),
     "indefinite": (lambda: pm.MvNormal("x", cov=[[1, 2], [2, 1.0]]), "x.*positive definite"),
+    "nearly singular": (lambda: pm.MvNormal("x", chol=np.array([[1, 0], [1.1, 1e-7]])), "x.*nearly singular"),
     "product": (lambda: pm.Normal("y", x() * pm.Normal("w", shape=3), observed=Y[:3]), "y.*involving x, w"),
     "varying noise": (lambda: pm.Normal("y", 0, pt.exp(x()), observed=Y[:3]), "y.*exp"),
     "truncated": (lambda: pm.TruncatedNormal("x", 0, 1, lower=-100, shape=2), "x"),

@@ -14,8 +14,9 @@ from truepost.exact import elimination, rotations
 from truepost.layout import Array, Indices
 from truepost.posterior import triangle
 from truepost.posterior.family import GaussianFamily
-from truepost.posterior.sparse import FEW_OPERATIONS, SparseGaussian
+from truepost.posterior.sparse import SparseGaussian
 from truepost.posterior.sparse_root import Root, blocks
+from truepost.posterior.spreads import Spreads
 from truepost.statements.quadratic import Quadratic, Rows
 
 # Rounding is imitated this many times too large, so that its effect cannot round to nothing by chance.
@@ -38,7 +39,7 @@ class Solution:
     """
 
     factors: Array
-    means: NDArray[np.floating]  # in extended precision
+    means: NDArray[np.floating]  # perhaps in extended precision
     log_integrals: Array
     pivot_errors: Array  # relative
     mean_errors: Array
@@ -63,7 +64,6 @@ class Solver:
             plan.is_dense and size >= MIN_BLOCKED_SIZE and not statement.links + statement.products
         )
         self.entries = len(plan.columns)
-        self.is_small = len(statement.outputs) * self.entries < FEW_OPERATIONS
 
         residuals = np.arange(len(terms))[statement.sections[1]]
         leads = _per_row(np.minimum, terms.starts, self._terms[1][None], size)[0, residuals]
@@ -71,23 +71,28 @@ class Solver:
         self._arrivals = np.searchsorted(leads[arrivals], np.arange(size + 2)), residuals[arrivals]
         rng = np.random.default_rng(0)
         self._jitter = 1 + MAGNIFIED * np.finfo(float).eps * rng.uniform(-1, 1, len(terms.columns))
-        self._offset_jitter = MAGNIFIED * np.finfo(terms.offsets.dtype).eps * rng.uniform(-1, 1, len(terms))
+        # Huge offsets cancel in the deviation from a first mean. That spares products their squares, and is
+        # worth a second solve for residuals if they come with more digits than the factor has.
+        extended = terms.coefficients.dtype == terms.offsets.dtype == np.longdouble
+        self._recentres = extended or statement.products > 0
+        self._offset_jitter = (
+            MAGNIFIED * np.finfo(np.longdouble if extended else float).eps * rng.uniform(-1, 1, len(terms))
+        )
 
     def solve(self, statement: Quadratic) -> Solution:
-        """Solves once, and again for the deviation from that mean, where huge offsets have cancelled."""
         terms, coefficients = statement.terms, statement.terms.coefficients.astype(float)
+        offsets, centre = terms.offsets, np.zeros(1)
         with np.errstate(all="ignore"):
-            rough = self._factorise(statement, coefficients, terms.offsets)[1]
-            offsets = _values(terms, self._terms, rough)
-            offsets[:, : statement.links] -= rough[:, self._link_places]
+            if self._recentres:
+                centre = self._factorise(statement, coefficients, offsets)[1].astype(np.longdouble)
+                offsets = _values(terms, self._terms, centre)
+                offsets[:, : statement.links] -= centre[:, self._link_places]
             factors, step, logs = self._factorise(statement, coefficients, offsets)
             jittered = coefficients * self._jitter, offsets + terms.offsets * self._offset_jitter
             moved, moved_step, moved_logs = self._factorise(statement, *jittered)
             pivot_changes = moved[:, self._pivots] / factors[:, self._pivots] - 1
             changes = np.abs(pivot_changes), moved_step - step, np.abs(moved_logs - logs)
-            return Solution(
-                factors, rough.astype(np.longdouble) + step, logs, *(c / MAGNIFIED for c in changes)
-            )
+            return Solution(factors, centre + step, logs, *(change / MAGNIFIED for change in changes))
 
     def posterior(self, statement: Quadratic) -> tuple[SparseGaussian, Solution]:
         """The first version's posterior. Raises `NotExactError` if it is improper."""
@@ -125,15 +130,10 @@ class Solver:
     def moments(self, statement: Quadratic, solution: Solution) -> tuple[Array, Array]:
         """Means and sds of the outputs, (K, D)."""
         outputs = statement.outputs
-        variances = triangle.variances(
-            self._pattern,
-            solution.factors,
-            self._noisy,
-            self._outputs,
-            outputs.coefficients.astype(float),
-            np.arange(len(outputs)),
+        spreads = Spreads(
+            self._pattern, solution.factors, self._noisy, self._outputs, outputs.coefficients.astype(float)
         )
-        return _values(outputs, self._outputs, solution.means).astype(float), np.sqrt(variances)
+        return _values(outputs, self._outputs, solution.means).astype(float), spreads.sds()
 
     def _factorise(
         self, statement: Quadratic, coefficients: Array, offsets: Array
@@ -179,8 +179,6 @@ class QuadraticFamily(GaussianFamily):
         return np.concatenate([_sound(self._solver.solve(self._given(part))) for part in self._parts(values)])
 
     def moments(self, values: Array) -> tuple[Array, Array, Array]:
-        if not self._solver.is_small:
-            return super().moments(values)
         found = []
         for part in self._parts(values):
             statement = self._given(part)
@@ -207,8 +205,8 @@ def _sound(solution: Solution) -> Array:
 
 
 def _values(rows: Rows, pattern: tuple[Indices, Indices], points: NDArray[np.floating]) -> NDArray[Any]:
-    """The rows at K points, in extended precision."""
-    terms = rows.coefficients * points.astype(np.longdouble)[:, pattern[1]]
+    """The rows at K points."""
+    terms = rows.coefficients * points[:, pattern[1]]
     return rows.offsets + _per_row(np.add, pattern[0], terms, 0.0)
 
 

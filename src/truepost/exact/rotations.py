@@ -11,7 +11,7 @@ import numpy as np
 
 from truepost.jit import kernel
 from truepost.layout import Array, Indices
-from truepost.posterior.triangle import Pattern
+from truepost.posterior.triangle import Pattern, find
 
 SMALLEST_NORMAL = float(np.finfo(float).tiny)
 
@@ -71,7 +71,9 @@ def _rotate(pattern: Pattern, R: Array, work: Array, j: int) -> None:
         cos, sin = 1.0, 0.0
         # Rounding noise decays along a chain. Once subnormal, it has too few digits to give a true rotation.
         if not abs(work[j]) < SMALLEST_NORMAL:
-            length = math.hypot(R[first], work[j])
+            length = math.sqrt(R[first] ** 2 + work[j] ** 2)
+            if not 1e-140 < length < 1e140:
+                length = math.hypot(R[first], work[j])  # slower, but safe from overflow
             cos, sin = R[first] / length, work[j] / length
             R[first] = length
         work[j] = 0.0
@@ -89,8 +91,7 @@ def _expand(
     pattern: Pattern, H: Array, rows: Pattern, coefficients: Array, offsets: Array, count: int
 ) -> None:
     """H from the last rows, which are the left and then the right factors."""
-    starts, columns = pattern
-    n = len(starts) - 2
+    n = len(pattern[0]) - 2
     H[:] = 0.0
     for left in range(len(offsets) - 2 * count, len(offsets) - count):
         right = left + count
@@ -99,11 +100,7 @@ def _expand(
             a, first = (rows[1][p], coefficients[p]) if p < left_end else (n, offsets[left])
             for q in range(rows[0][right], right_end + 1):
                 b, second = (rows[1][q], coefficients[q]) if q < right_end else (n, offsets[right])
-                low, high = starts[min(a, b)], starts[min(a, b) + 1] - 1
-                while low < high:
-                    middle = (low + high) // 2
-                    low, high = (middle + 1, high) if columns[middle] < max(a, b) else (low, middle)
-                H[low] += first * second * (1.0 if a == b else 0.5)
+                H[find(pattern, min(a, b), max(a, b))] += first * second * (1.0 if a == b else 0.5)
 
 
 @kernel

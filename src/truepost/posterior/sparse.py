@@ -1,7 +1,7 @@
 """A Gaussian posterior held by a sparse square root of its precision. No dense matrix is formed."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,14 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from truepost.layout import Array, Indices, Layout
-from truepost.posterior import triangle
 from truepost.posterior.base import Posterior
 from truepost.posterior.sparse_marginal import log_volume, sparse_marginal
 from truepost.posterior.sparse_root import Root, blocks, by_blocks
-
-# Below this many operations, direct solves are as quick as anything.
-FEW_OPERATIONS = 2_000_000
-SPOT_CHECKS = 16
+from truepost.posterior.spreads import Spreads
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +41,7 @@ class SparseGaussian(Posterior):
 
     @cached_property
     def flat_sd(self) -> Array:
-        every = np.arange(self.layout.size)
-        return np.sqrt(self._covariances(every, every, self._variances))
+        return self._spreads.sds()[0]
 
     @property
     def rank(self) -> int:
@@ -71,7 +66,7 @@ class SparseGaussian(Posterior):
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         first, second = np.broadcast_arrays(first, second)
         rows, columns = (np.arange(self.layout.size)[indices.ravel()] for indices in (first, second))
-        return self._covariances(rows, columns, self._by_columns).reshape(first.shape)
+        return self._spreads.covariances(rows, columns, self._by_columns).reshape(first.shape)
 
     def cov_block(self, indices: Indices) -> Array:
         rows, cov = self.outputs[indices], np.empty((len(indices), len(indices)))
@@ -104,35 +99,10 @@ class SparseGaussian(Posterior):
         return log_volume(self.root, self.outputs, self.flat_sd, 0)
 
     @cached_property
-    def _rows(self) -> triangle.Pattern:
-        return self.outputs.indptr.astype(np.intp), self.outputs.indices.astype(np.intp)
-
-    def _covariances(
-        self, first: Indices, second: Indices, direct: Callable[[Indices, Indices], Array]
-    ) -> Array:
-        """From the selected inverse where that is quicker and sound, and by direct solves elsewhere."""
-        root, lengths = self.root, np.diff(self.root.pattern[0])
-        solves = min(len(np.unique(first)), len(np.unique(second))) * len(root.values)
-        if solves < FEW_OPERATIONS + 8 * (lengths**2).sum():
-            return direct(first, second)
-        selected = triangle.selected_covariances(
-            root.pattern, root.selected_inverse, self._rows, self.outputs.data, first, second
-        )
-        # Rounding can also build up over many steps, each of them sound.
-        known = np.flatnonzero(np.isfinite(selected))
-        spots = known[:: len(known) // SPOT_CHECKS + 1]
-        if not np.allclose(selected[spots], direct(first[spots], second[spots]), rtol=1e-8, atol=0):
-            return direct(first, second)
-        missing = np.isnan(selected)
-        selected[missing] = direct(first[missing], second[missing])
-        return selected
-
-    def _variances(self, entries: Indices, _: Indices) -> Array:
-        root = self.root
-        coefficients = self.outputs.data[None]
-        return triangle.variances(
-            root.pattern, root.values[None], root.noisy, self._rows, coefficients, entries
-        )[0]
+    def _spreads(self) -> Spreads:
+        root, outputs = self.root, self.outputs
+        rows = outputs.indptr.astype(np.intp), outputs.indices.astype(np.intp)
+        return Spreads(root.pattern, root.values[None], root.noisy, rows, outputs.data[None])
 
     def _by_columns(self, first: Indices, second: Indices) -> Array:
         if len(np.unique(first)) < len(np.unique(second)):
@@ -143,4 +113,4 @@ class SparseGaussian(Posterior):
             cov = outputs @ self.root.colour(self.root.loadings(self.outputs[wanted[block]].toarray().T))
             inside = (block.start <= columns) & (columns < block.stop)
             out[inside] = cov[rows[inside], columns[inside] - block.start]
-        return out
+        return out[None]

@@ -32,10 +32,6 @@ class Root:
     def free(self) -> Indices:
         return np.flatnonzero(self.noisy)
 
-    @cached_property
-    def selected_inverse(self) -> Array:
-        return triangle.selected_inverse(self.pattern, self.values, self.noisy)
-
     @property
     def log_det(self) -> float:
         return np.log(self.values[self.pattern[0][self.free]]).sum()

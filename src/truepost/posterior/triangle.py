@@ -17,6 +17,16 @@ MAX_CANCELLATION = 1e5
 
 
 @kernel
+def find(pattern: Pattern, row: int, column: int) -> int:
+    """Where the row holds this column, or else the next one."""
+    low, high = pattern[0][row], pattern[0][row + 1] - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if pattern[1][middle] < column else (low, middle)
+    return low
+
+
+@kernel
 def centres(pattern: Pattern, factors: Array) -> Array:
     """For each of K factors, the w at which every row and its offset sum to zero."""
     starts, columns = pattern
@@ -83,7 +93,7 @@ def variances(
 
 
 @kernel
-def selected_inverse(pattern: Pattern, R: Array, noisy: Array) -> Array:
+def _selected_inverse(pattern: Pattern, R: Array, noisy: Array) -> Array:
     """Cov(w) on the pattern of R, by Takahashi's recursion. NaN from where cancellation spoils it."""
     starts, columns = pattern
     cov = np.zeros(len(R))
@@ -109,9 +119,26 @@ def selected_inverse(pattern: Pattern, R: Array, noisy: Array) -> Array:
 
 @kernel
 def selected_covariances(
-    pattern: Pattern, cov: Array, rows: Pattern, coefficients: Array, firsts: Indices, seconds: Indices
+    pattern: Pattern,
+    factors: Array,
+    noisy: Array,
+    rows: Pattern,
+    coefficients: Array,
+    firsts: Indices,
+    seconds: Indices,
 ) -> Array:
     """gᵀ Cov(w) h for pairs of rows. NaN where that needs an entry off the pattern, or may have cancelled."""
+    out = np.empty((len(factors), len(firsts)))
+    for k in range(len(factors)):
+        cov = _selected_inverse(pattern, factors[k], noisy)
+        out[k] = _from_selected(pattern, cov, rows, coefficients[k], firsts, seconds)
+    return out
+
+
+@kernel
+def _from_selected(
+    pattern: Pattern, cov: Array, rows: Pattern, coefficients: Array, firsts: Indices, seconds: Indices
+) -> Array:
     starts, columns = pattern
     out = np.zeros(len(firsts))
     for i in range(len(firsts)):
@@ -119,12 +146,9 @@ def selected_covariances(
         for p in range(rows[0][firsts[i]], rows[0][firsts[i] + 1]):
             for q in range(rows[0][seconds[i]], rows[0][seconds[i] + 1]):
                 a, b = min(rows[1][p], rows[1][q]), max(rows[1][p], rows[1][q])
-                low, high = starts[a], starts[a + 1] - 1
-                while low < high:
-                    middle = (low + high) // 2
-                    low, high = (middle + 1, high) if columns[middle] < b else (low, middle)
+                at = find(pattern, a, b)
                 weight = coefficients[p] * coefficients[q]
-                out[i] += weight * cov[low] if columns[low] == b else np.nan
+                out[i] += weight * cov[at] if columns[at] == b else np.nan
                 bound += abs(weight) * np.sqrt(cov[starts[a]] * cov[starts[b]])
             if np.isnan(out[i]):
                 break

@@ -15,6 +15,7 @@ from truepost.statements.quadratic import Quadratic, Rows
 
 # Tall blocks with up to this many columns are reduced once, if the scalars only scale them.
 MAX_COMPRESSED_COLUMNS = 400
+MIN_COMPRESSED_PIVOT = 1e-7
 # A few residuals with more terms than this, such as a soft sum to zero, are summed link by link.
 LONG_SUM = 500
 MAX_LONG_SUMS = 4
@@ -156,6 +157,8 @@ def _compressed(form: Form) -> Form:
     dense[form.rows, np.searchsorted(columns, form.columns)] = varying.example(form.coefficients)
     dense[:, -1] = varying.example(form.offsets)
     triangle = np.linalg.qr(dense[np.argsort(-np.abs(dense[:, :-1]).max(1, initial=0))], mode="r")
+    if (np.abs(triangle.diagonal()) < MIN_COMPRESSED_PIVOT * np.linalg.norm(triangle, axis=0))[:-1].any():
+        return form  # The solver could not tell this pivot's rounding from information.
     rows, kept = np.triu_indices(width, m=width - 1)
     coefficients, offsets = (
         replace(numbers, example=values, serial=0) for values in (triangle[rows, kept], triangle[:, -1])

@@ -13,6 +13,8 @@ from truepost.recognise import varying
 from truepost.recognise.varying import Numbers, Varying
 
 MAX_COEFFICIENTS = 50_000_000
+# A coefficient that cancels to this share of its terms is zero. Its rounding would pass for information.
+CANCELLED = 8 * float(np.finfo(float).eps)
 
 type Shape = tuple[int, ...]
 
@@ -110,7 +112,10 @@ class Form:
         size, width = math.prod(shape), self.columns.max() + 1
         limit_size(int(min(size * width, np.diff(self.starts)[sources].sum())))
         matrix = csr_array((weights.astype(float), (targets, sources)), shape=(size, self.size))
-        product = matrix @ csr_array((self.coefficients, self.columns, self.starts), (self.size, width))
+        own = csr_array((self.coefficients, self.columns, self.starts), (self.size, width))
+        product = matrix @ own
+        if np.bincount(self.columns).max() > 1:
+            product = product * (abs(product) > CANCELLED * (abs(matrix) @ abs(own)))
         product.sort_indices()
         if isinstance(self.offsets, Varying):
             offsets = fixed(self.offsets, self.shape).combine(targets, sources, weights, shape).offsets
@@ -172,7 +177,7 @@ def _merged(shape: Shape, rows: Indices, source: Form, offsets: Numbers) -> Form
     is_first = np.diff(keys[order], prepend=-1) > 0
     kept = order[is_first]
     coefficients = varying.sum_into(
-        varying.take(source.coefficients, order), is_first.cumsum() - 1, len(kept)
+        varying.take(source.coefficients, order), is_first.cumsum() - 1, len(kept), CANCELLED
     )
     starts = np.searchsorted(rows[kept], np.arange(len(offsets) + 1))
     return Form(shape, starts, source.columns[kept], coefficients, offsets, source.quadratic)

@@ -79,7 +79,9 @@ class Graphs:
         try:
             yield
         except np.linalg.LinAlgError:
-            raise NotExactError(f"{title} has a matrix that is singular or not positive definite") from None
+            raise NotExactError(
+                f"{title} has a matrix that is nearly singular or not positive definite"
+            ) from None
         except Refusal as refusal:
             error = Unrecognised()
             if refusal.node is not None:

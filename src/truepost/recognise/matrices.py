@@ -11,6 +11,8 @@ from pytensor.tensor.math import Dot
 
 from truepost.layout import Array
 
+# The least share of a variance that may be left once the earlier entries are known.
+MIN_PIVOT = 1e-11
 SOLVES = (Solve, SolveTriangular, CholeskySolve)
 
 
@@ -24,7 +26,7 @@ def stacked(op: Any) -> Callable[..., Array] | None:
     if isinstance(op, Dot):
         return np.matmul
     if isinstance(op, Cholesky):
-        return partial(np.linalg.cholesky, upper=not op.lower)
+        return partial(_cholesky, not op.lower)
     if isinstance(op, MatrixInverse):
         return np.linalg.inv
     if isinstance(op, SOLVES):
@@ -44,6 +46,13 @@ def inverse(op: Any, matrix: Array) -> Array:
     if isinstance(op, CholeskySolve):
         return inverted @ inverted.mT
     return inverted.mT if op.lower else inverted
+
+
+def _cholesky(upper: bool, matrix: Array) -> Array:
+    root = np.linalg.cholesky(matrix, upper=upper)
+    if (np.linalg.diagonal(root) ** 2 < MIN_PIVOT * np.linalg.diagonal(matrix)).any():
+        raise np.linalg.LinAlgError("a pivot is mostly rounding")
+    return root
 
 
 def _as_assumed(op: Any, matrix: Array) -> Array:

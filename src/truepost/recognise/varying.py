@@ -168,14 +168,17 @@ def power(base: Numbers, exponent: float) -> Numbers:
     return compute(partial(_raised, exponent), [base], raised_powers(base, exponent))
 
 
-def sum_into(numbers: Numbers, targets: Indices, size: int) -> Numbers:
-    """Entry i of the result sums the entries whose target is i. The targets are in order."""
+def sum_into(numbers: Numbers, targets: Indices, size: int, cancelled: float = 0.0) -> Numbers:
+    """Entry i of the result sums the entries whose target is i. The targets are in order.
+
+    A sum is zero if it is less than the share `cancelled` of its terms' sizes.
+    """
     if not len(targets):
         return np.zeros(size)
     starts = np.flatnonzero(np.diff(targets, prepend=-1))
     if len(starts) == len(targets) == size:
         return numbers
-    return compute(partial(_sum_runs, starts, targets[starts], size), [numbers], powers(numbers))
+    return compute(partial(_sum_runs, starts, targets[starts], size, cancelled), [numbers], powers(numbers))
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:
@@ -197,9 +200,13 @@ def _side_by_side(*parts: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([part if len(part) == count else part.repeat(count, 0) for part in parts], axis=1)
 
 
-def _sum_runs(starts: Indices, targets: Indices, size: int, values: NDArray[Any]) -> NDArray[Any]:
+def _sum_runs(
+    starts: Indices, targets: Indices, size: int, cancelled: float, values: NDArray[Any]
+) -> NDArray[Any]:
     sums = np.zeros((len(values), size), np.promote_types(values.dtype, float))
     sums[:, targets] = np.add.reduceat(values, starts, axis=1, dtype=sums.dtype)
+    if cancelled:
+        sums[np.abs(sums) < cancelled * _sum_runs(starts, targets, size, 0.0, np.abs(values))] = 0
     return sums
 
 

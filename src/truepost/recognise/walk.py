@@ -12,6 +12,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import AllocEmpty
 from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Sum
 from pytensor.tensor.random.type import RandomType
 
@@ -56,6 +57,8 @@ class Walk:
 
     def apply(self, node: Any, inputs: list[Any]) -> list[Any]:
         op = node.op
+        if type(op) in (Elemwise, DimShuffle):  # most of any graph
+            return perform(node, inputs)
         if isinstance(op, OpFromGraph):
             return self.inner(op.inner_inputs, inputs, op.inner_outputs)
         if isinstance(op, Scan):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import arviz as az
 import numpy as np
 import pandas as pd
 
@@ -47,6 +48,18 @@ def draws_case(folder: Path, steps: int) -> Case:
     )
 
 
+def binary_case(suffix: str, folder: Path, size: int) -> Case:
+    x, path = np.random.default_rng(size).standard_normal((4, 1000, size)), folder / f"draws{size}.{suffix}"
+    tree = az.from_dict({"posterior": {"x": x}})
+    save, peer = {
+        "nc": (tree.to_netcdf, {"ArviZ": lambda: az.from_netcdf(path).load()}),
+        "zarr": (tree.to_zarr, {"ArviZ": lambda: az.from_zarr(path).load()}),
+        "npz": (partial(np.savez, x=x), {"NumPy": lambda: np.load(path)["x"]}),
+    }[suffix]
+    save(path)
+    return f"`read_draws`, .{suffix}, 4 x 1,000 x {size:,}", partial(truepost.read_draws, path), peer
+
+
 def report_case(folder: Path, size: int) -> Case:
     y = np.random.default_rng(size).standard_normal(size).cumsum()
     exact = truepost.solve(truepost.Trajectory(y, 1, 1, 1, 1, 0, 1))
@@ -59,7 +72,8 @@ def report_case(folder: Path, size: int) -> Case:
 
 
 def cases(folder: Path) -> Iterator[Case]:
-    for make, size in ((table_case, 20_000), (draws_case, 50), (report_case, 200)):
+    binary = [(partial(binary_case, suffix), 200) for suffix in ("nc", "zarr", "npz")]
+    for make, size in ((table_case, 20_000), (draws_case, 50), *binary, (report_case, 200)):
         yield make(folder, size)
         yield make(folder, 10 * size)
 

@@ -42,7 +42,7 @@ def _pymc(target: Target, model: pm.Model, step: pm.Metropolis | None = None) ->
             draws=request.draws,
             chains=request.chains,
             # PyMC forks for more cores, which can deadlock beside JAX's threads.
-            cores=1 if "jax" in sys.modules else request.cores or min(request.chains, os.cpu_count() or 1),
+            cores=1 if "jaxlib" in sys.modules else request.cores or min(request.chains, os.cpu_count() or 1),
             random_seed=request.seed,
             quiet=not request.progress,
         )

@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 import numpy as np
+import pymc as pm
 import pytest
 import toy_samplers
 
@@ -35,6 +38,11 @@ def test_methods_that_are_right_on_a_gaussian_pass(sampler):
     truepost.testing.assert_matches(draw(sampler, draws=8000), EXACT, alpha=1e-4)
 
 
+def test_nutpie_takes_labels_of_mixed_types():
+    draws = truepost.sample(replace(MODEL, coefficients=[0, "slope"]), chains=1, draws=10)
+    assert list(draws.posterior["coefficient"]) == ["0", "slope"]
+
+
 def test_pymc_means_pymcs_own_nuts():
     assert draw("pymc", chains=1, draws=10).posterior.attrs["inference_library"] == "pymc"
 
@@ -58,8 +66,6 @@ def test_laplace_misses_unknown_noise_and_importance_sampling_mends_it():
 
 
 def test_pareto_k_shows_a_proposal_that_is_too_narrow():
-    import pymc as pm
-
     with pm.Model() as heavy:
         pm.StudentT("x", nu=0.5, shape=3)
     assert truepost.sample(heavy, "importance").posterior.attrs["pareto_k"] > 0.7

@@ -8,11 +8,12 @@ import numpy as np
 
 
 def as_labels(name: str, labels: Iterable[Any] | None, size: int) -> tuple[Any, ...] | None:
-    """Distinct labels, one for each entry. Numbers stay numbers, and anything else becomes text."""
+    """Distinct labels, one for each entry. They are all numbers, or else all text, as samplers require."""
     if labels is None:
         return None
-    plain = (label.item() if isinstance(label, np.number) else label for label in labels)
-    kept = tuple(label if isinstance(label, int | float) else str(label) for label in plain)
+    kept = tuple(label.item() if isinstance(label, np.number) else label for label in labels)
+    if not set(map(type, kept)) <= {int, float}:
+        kept = tuple(map(str, kept))
     if len(kept) != size:
         raise ValueError(f"{name} has {len(kept)} labels, but needs {size}")
     if len(set(kept)) != size:

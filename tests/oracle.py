@@ -6,6 +6,8 @@ import mpmath
 import numpy as np
 
 DIGITS = 80
+# A diffuse reading's rounding errors must not pass for the variance of a sharp one that is determined.
+GUARD_DIGITS = 40
 
 
 @dataclass
@@ -33,7 +35,7 @@ def block_diagonal(blocks):
     return out
 
 
-@mpmath.workdps(DIGITS)
+@mpmath.workdps(DIGITS + GUARD_DIGITS)
 def true_trajectory(model):
     (steps, _), n = model.y.shape, len(model.initial_mean)
     A, u, Q, C, d, R = (
@@ -50,7 +52,7 @@ def true_trajectory(model):
     return condition(mean, cov, block_diagonal(C), np.concatenate(d), block_diagonal(R), model.y.ravel())
 
 
-@mpmath.workdps(DIGITS)
+@mpmath.workdps(DIGITS + GUARD_DIGITS)
 def true_regression(model):
     y, d = model.y.ravel(), model.X.shape[-1]
     if model.noise_cov is None:

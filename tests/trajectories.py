@@ -108,7 +108,64 @@ def hard_models():
             0,
             1e12,
         ),
+        "repeat among correlated sensors": Trajectory(
+            [[2, 5, 1]], 1, 0, np.ones((3, 1)), [[4, 5, -1], [5, 12.5, 2.5], [-1, 2.5, 2.5]], 0, 0
+        ),
         "small units": in_units(random_model(process_cov=rank_one), 1e-9, 1e-9),
         "large units": in_units(random_model(gaps=0.2), 1e9, 1e9),
         "mixed units": in_units(random_model(gaps=0.2), [1e-9, 1, 1e9], [1e9, 1e-9]),
+    }
+
+
+def stiff_models():
+    """A state stays diffuse beside sharp or noise-free readings, whose rounding errors must not narrow it."""
+    sharp = 2.0**-17
+
+    def diffuse(y, A, Q, C, R):
+        return Trajectory(y, A, Q, C, R, 0, 2.0**40)
+
+    def pinned(noise):
+        A = [[-0.25, 0.25, -0.25, 0.5], [0, 1, -1, 0], [0, 0, 0.75, 0], [0, 1.5, 0, -0.75]]
+        C = np.array([[0, 0, -0.5, 0], [0, 0, 0.25, 0.5]])
+        y = np.array([C @ np.linalg.matrix_power(A, k) @ [1, 2, -1, 3] for k in range(6)])
+        y[:, 0] += noise * np.array([0, -1, np.nan, 0.5, np.nan, 2])
+        return diffuse(y, A, 0, C, [noise**2, 0])
+
+    cycle, noise = [[0, -2.25, 0], [1, 0, 0], [0, 2, 0]], np.array([0.5, 0.75, 1.25])
+    chain = [[1, 0, 0.75, 1.25], [0, 1, -0.75, 0.75], [0, 0, 0.75, 1.75], [0, 0, 0, 1]]
+    push = np.array([[0, 0.25, 1.25, 0], [0, 0, 0, 0.75]])
+    return {
+        "one combination read again and again": diffuse(
+            sharp * np.array([np.nan, 1.5, np.nan, 0.125, np.nan, 2]), cycle, 0, [0, -0.5, 0.75], sharp**2
+        ),
+        "a state that is never read": diffuse(
+            [3.671875, -0.625, np.nan, -0.15625],
+            [[-0.5, -1, 1], [0, 0.5, 0], [0, 0, 0]],
+            0,
+            [0, -0.5, -1.75],
+            sharp**2,
+        ),
+        "sensors with one noise": diffuse(
+            [[0.1875, -0.25]],
+            1,
+            0,
+            [[-0.25, -1.25, -0.75], [0, 0, 1]],
+            np.outer([0.25, 1], [0.25, 1]) * sharp**2,
+        ),
+        "narrowed in stages": diffuse(
+            [[0, np.nan, -0.25], [-0.46875, -0.6875, -0.671875], [-1.48828125, 0.1171875, -0.26953125]],
+            chain,
+            push.T @ push,
+            [[0, 0.75, 0, 0], [0, 0, -0.5, 0], [0, 0, -0.25, 1.75]],
+            [0, sharp**2, 0],
+        ),
+        "fixed in stages": diffuse(
+            [0, 0, 1.875, 0.703125], np.diag([1, 1, -0.5]), np.outer(noise, noise), [-0.5, -0.5, 0.5], 0
+        ),
+        "repeats beside a sharp sensor": pinned(2 * sharp),
+        "repeats beside a plain sensor": pinned(1.0),
+        "repeats in mixed units": in_units(pinned(2 * sharp), 2.0 ** np.array([30, -30, 0, 30]), 2.0**-30),
+        "a far prior mean and no first reading": Trajectory(
+            [np.nan, 0.3, 0.30001], 1, 0, 1, 1e-10, 1e6, 1e12
+        ),
     }

@@ -10,6 +10,9 @@ from truepost.layout import Array
 
 # What is left of a variance or a sum counts as zero below this share of it, for each term.
 CANCELLED = 8 * float(np.finfo(float).eps)
+# Readings keep their order, which decides the one that counts as a repeat. But one with less than this
+# share of its noise's variance left would cost the others digits, and waits for them.
+CLEAR_SHARE = 1e-3
 
 
 def independent_readings(y: Array, C: Array, R: Array) -> tuple[Array, Array, Array]:
@@ -25,7 +28,7 @@ def independent_readings(y: Array, C: Array, R: Array) -> tuple[Array, Array, Ar
     gaps = np.isnan(y) @ np.ones(m)
     is_constant = len(C) == len(R) == 1 and not ((gaps > 0) & (gaps < m)).any()
     count = 1 if is_constant else steps
-    out = np.full((steps, m), np.nan), np.zeros((count, m, n)), np.ones((count, m))
+    out = np.full(y.shape, np.nan, y.dtype), np.zeros((count, m, n), y.dtype), np.ones((count, m), y.dtype)
     _decorrelate(m * m * (steps + count * (m + n)) / 2, *map(read_only, (y, C, R)), *out)
     return out
 
@@ -39,10 +42,14 @@ def _eliminate(R: Array, seen: Array, left: Array, W: Array, sd: Array) -> None:
         for j in range(m):
             left[i, j], W[i, j] = R[i, j], i == j
     while True:
-        pivot, share = -1, m * CANCELLED
+        pivot, share = -1, 0.0
         for i in range(m):
-            if seen[i] and sd[i] == 0 and left[i, i] > share * R[i, i]:
-                pivot, share = i, left[i, i] / R[i, i]
+            if seen[i] and sd[i] == 0 and share < CLEAR_SHARE and left[i, i] > share * R[i, i]:
+                terms = 0.0
+                for j in range(m):
+                    terms += W[i, j] * W[i, j] * R[j, j]
+                if left[i, i] > m * CANCELLED * terms:
+                    pivot, share = i, left[i, i] / R[i, i]
         if pivot < 0:
             return
         sd[pivot] = math.sqrt(left[pivot, pivot])
@@ -69,7 +76,7 @@ def _combine(weights: Array, values: Array, is_noise_free: bool) -> float:
 @Tiered
 def _decorrelate(y: Array, C: Array, R: Array, new_y: Array, new_C: Array, new_sd: Array) -> None:
     steps, m = y.shape
-    seen, sd, left, W = np.zeros(m), np.zeros(m), np.zeros((m, m)), np.zeros((m, m))
+    seen, sd, left, W = np.zeros(m), np.zeros(m), np.zeros((m, m), y.dtype), np.zeros((m, m), y.dtype)
     for k in range(steps):
         count, changed = 0, len(R) > 1
         for i in range(m):

@@ -44,6 +44,7 @@ class Tiered:
     """A kernel that is interpreted until compiling pays. Both ways give the same bits.
 
     Call it as `name(operations, *arguments)`, with a rough count of the innermost statements to be run.
+    Numba has no extended precision, so a call whose last argument is such an array is always interpreted.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -51,7 +52,9 @@ class Tiered:
         self.spent = 0.0
 
     def __call__(self, operations: float, *arguments: Any) -> Any:
-        if self._worth_compiling(operations * SECONDS_PER_OPERATION):
+        if getattr(arguments[-1], "itemsize", 8) <= 8 and self._worth_compiling(
+            operations * SECONDS_PER_OPERATION
+        ):
             self.spent = np.inf
             return self.compiled(*arguments)
         start = time.process_time()

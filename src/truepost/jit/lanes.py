@@ -2,12 +2,13 @@
 
 A `size` stands for a row length n by its own length. As a tuple it fixes n at compile time, and a row is
 one piece. As an array it leaves n open, so that one compiled kernel serves all sizes, in pieces of 8.
-Either way each entry meets the same operations in the same order.
+Either way each entry meets the same operations in the same order. The array's type is the scratch arrays'.
 """
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from truepost.layout import Array
 
@@ -21,8 +22,8 @@ def fixed_size(n: int) -> Size:
     return (0,) * n
 
 
-def open_size(n: int) -> Size:
-    return np.empty(n)
+def open_size(n: int, dtype: DTypeLike = float) -> Size:
+    return np.empty(n, dtype)
 
 
 def lanes(size: Size) -> int:
@@ -32,7 +33,7 @@ def lanes(size: Size) -> int:
 
 def scratch(size: Size, blocks: int) -> Array:
     """Zeros in 2n + 2 rows. A row has up to MAX_BLOCKS blocks of n entries, each padded to whole pieces."""
-    return np.zeros((2 * len(size) + 2, blocks * len(size)))
+    return np.zeros((2 * len(size) + 2, blocks * len(size)), getattr(size, "dtype", float))
 
 
 def zeros(size: Size) -> Any:

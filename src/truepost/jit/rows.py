@@ -6,6 +6,8 @@ N(0, 1) source adds to it. An orthogonal mix of those rows changes the sources b
 
 import math
 
+import numpy as np
+
 from truepost.jit import part
 from truepost.jit.lanes import Size, lanes, load, store, zeros
 from truepost.layout import Array
@@ -106,7 +108,7 @@ def reflect(
     """
     if square < UNDERFLOW:
         return 0.0
-    norm = -math.copysign(math.sqrt(square), weights[head])
+    norm = -math.copysign(1.0, weights[head]) * np.sqrt(square)
     to_unit, to_shift = 1 / norm, 1 / (weights[head] - norm)
     for c in range(left, right, lanes(size)):
         old = load(size, work, head, c)

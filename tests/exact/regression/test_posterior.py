@@ -48,6 +48,13 @@ def hard_regressions():
         "all known": random_regression(prior_cov=0),
         "wide and diffuse": random_regression(rows=3, d=6, prior_cov=1e12),
         "wide, diffuse and sharp": random_regression(rows=3, d=6, prior_cov=1e12, noise_sd=1e-5),
+        "fixed beside diffuse": Regression(
+            [[1.75, 0, -0.25, 0], [0, 0.5, -1.25, -0.5], [-0.5, 0, -1.5, 0]],
+            [-1.5, -1.1, -1.2],
+            [1e-5] * 3,
+            0,
+            1e12,
+        ),
         "collinear and diffuse": random_regression(X=dummies, prior_cov=1e12),
         "one sharp row": random_regression(
             X=dummies[:, ::-1] + np.eye(10, 3), noise_sd=np.where(np.arange(10) == 7, 1e-9, 1)

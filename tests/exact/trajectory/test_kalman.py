@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import cache
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -12,28 +13,32 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_exact, true_trajectory
-from trajectories import hard_models, in_units, random_cov, random_model, without
+from scipy.stats import multivariate_normal
+from trajectories import hard_models, in_units, random_cov, random_model, stiff_models, without
 
 from truepost import Trajectory
 from truepost.exact.routes import log_evidence, solve_known
 
 HARD = hard_models()
+MODELS = HARD | stiff_models()
 
 
 @cache
 def solved(name):
-    return solve_known(HARD[name]), true_trajectory(HARD[name])
+    return solve_known(MODELS[name]), true_trajectory(MODELS[name])
 
 
-@pytest.mark.parametrize("name", HARD)
+@pytest.mark.parametrize("name", MODELS)
 def test_moments_and_evidence(name):
+    if name not in HARD and np.finfo(np.longdouble).eps == np.finfo(float).eps:
+        pytest.skip("this machine has no extended precision")
     exact, truth = solved(name)
     steps, n = exact.mean["x"].shape
     assert_exact(exact.flat_mean, exact.cov(), truth)
     assert_exact(exact.flat_mean, exact.cov_block(np.arange(steps * n)), truth)
     assert_allclose(exact.flat_sd, truth.sd, rtol=1e-6)
     assert exact.rank == truth.rank
-    assert exact.log_evidence == log_evidence(HARD[name]) == pytest.approx(truth.log_evidence, rel=1e-7)
+    assert exact.log_evidence == log_evidence(MODELS[name]) == pytest.approx(truth.log_evidence, rel=1e-7)
 
     blocks, sd, k = truth.cov.reshape(steps, n, steps, n), truth.sd.reshape(steps, n, 1), np.arange(steps)
     assert (np.abs(exact.step_cov - blocks[k, :, k]) <= 1e-6 * sd * sd.mT).all()
@@ -173,6 +178,18 @@ def test_a_conserved_total_is_read_once():
     always, once = solve_known(model), solve_known(replace(model, y=y))
     assert_allclose(always.step_cov, once.step_cov, atol=1e-10)
     assert always.log_evidence == pytest.approx(once.log_evidence)
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_the_last_series_of_a_redundant_set_is_the_one_left_out(order):
+    model, order = HARD["repeat among correlated sensors"], list(order)
+    y, R = model.y[0, order], model.observation_cov[np.ix_(order, order)]
+    evidence = log_evidence(replace(model, y=y[None], observation_cov=R))
+    assert evidence == pytest.approx(multivariate_normal(cov=R[:2, :2]).logpdf(y[:2]))
+
+
+def test_a_diffuse_prior_that_the_readings_narrow_needs_no_extended_precision():
+    assert solved("diffuse and sharp")[0]._precise.beliefs.dtype == float
 
 
 def test_whitening_is_smooth_in_the_noise():

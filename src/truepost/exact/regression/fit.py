@@ -12,6 +12,9 @@ from truepost.layout import Array
 from truepost.posterior.roots import diagonal_signs, root, root_inverse
 from truepost.statements.regression import Regression
 
+# Past this, the rounding errors that a QR spreads over the rows' zeros show in the posterior.
+MAX_COMPRESSED_CONDITION = 1e9
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
@@ -37,7 +40,16 @@ class Fit:
         data[: len(factor)] = factor * diagonal_signs(factor)[:, None]
         if not rows.is_centred:
             data[:, -1] -= data[:, :-1] @ self.centre
-        R = data if self.G is None else _merge(self.R, self._for_z(data))
+        R = data
+        if self.G is not None:
+            # Householder's QR is faster than rotations, and as exact unless the result is badly conditioned.
+            R = lapack.dtpqrt(0, min(len(self.R), 32), self.R, self._for_z(data))[0]
+            R = np.multiply(R, diagonal_signs(R)[:, None], order="C")
+            condition = conditions(R[:-1, :-1]).max(initial=0)
+            if condition > MAX_COMPRESSED_CONDITION:
+                return self.with_each(rows)
+            if condition > MAX_QR_CONDITION:
+                R = _rotate_in(self.R, self._for_z(data))
         return Fit(self.centre, self.G, R, data, self.log_scale + rows.log_scale)
 
     def with_each(self, rows: Rows) -> "Fit":
@@ -83,13 +95,6 @@ def prior_fit(model: Regression) -> Fit:
     G = root(model.prior_cov)
     G = G[G.any(1)]
     return Fit(model.prior_mean, G, np.diag(np.append(np.ones(len(G)), 0.0)), empty, 0.0)
-
-
-def _merge(R: Array, other: Array) -> Array:
-    """Householder's QR is faster than rotations, and as exact unless the result is badly conditioned."""
-    merged = lapack.dtpqrt(0, min(len(R), 32), R, other)[0]
-    merged = np.multiply(merged, diagonal_signs(merged)[:, None], order="C")
-    return merged if (conditions(merged[:-1, :-1]) <= MAX_QR_CONDITION).all() else _rotate_in(R, other)
 
 
 def _rotate_in(R: Array, rows: Array, kept: Array | None = None) -> Array:

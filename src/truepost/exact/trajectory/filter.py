@@ -38,6 +38,10 @@ class System(NamedTuple):
     C: Array
     noise_sd: Array
 
+    @property
+    def has_exact_readings(self) -> bool:
+        return bool(self.noise_sd.min() < math.sqrt(rows.UNDERFLOW))
+
 
 @part
 def _sd(size: Size, work: Array, i: int) -> float:
@@ -99,9 +103,10 @@ def _anchor(size: Size, work: Array, c: Array, y: float, noise: Array, sds: Arra
 @part
 def correct(
     size: Size, c: Array, y: float, noise_sd: float, work: Array, right: int, weights: Array, spare: Array
-) -> tuple[float, float]:
-    """Conditions on y = c·x + noise, whose source is the last row. Returns the innovation and its sd.
+) -> tuple[float, float, bool]:
+    """Conditions on y = c·x + noise, whose source is the last row.
 
+    Returns the innovation, its sd, and whether the reading is sharp; if so, `spare[1]` has the sds before it.
     The sd is 0 for a noise-free reading of something already known.
     """
     n, last, sds = len(size), 2 * len(size) + 1, spare[1]
@@ -124,11 +129,11 @@ def correct(
             sds[i] = _sd(size, work, i)
             terms += abs(c[i]) * sds[i]
         if noise_sd == 0 and math.sqrt(square) <= CANCELLED * terms:
-            return innovation, 0.0
+            return innovation, 0.0, is_sharp
         noise_row = rows.pivot(size, work, right, weights, last, 1, n + 1)
     norm = rows.reflect(size, work, 0, right, weights, square + noise_sd * noise_sd, last, 1, n + 1)
     if norm == 0:
-        return innovation, 0.0
+        return innovation, 0.0, is_sharp
     # The last source is now the innovation, whose value is known.
     source = innovation / norm
     for column in range(0, right, lanes(size)):
@@ -145,23 +150,23 @@ def correct(
         if noise_sd == 0:
             for i in range(n):
                 _drop_cancelled(size, work, i, sds[i])
-    return innovation, abs(norm)
+    return innovation, abs(norm), is_sharp
 
 
 @Tiered
 def run_filter(
-    size: Size, system: System, beliefs: Array, links: Array, misfits: Array
-) -> tuple[float, float]:
-    """Returns log p(y), and the largest term of a predicted reading in units of the innovation's sd.
+    size: Size, system: System, beliefs: Array, links: Array, innovation_sds: Array
+) -> tuple[float, float, float]:
+    """Returns log p(y), the largest term of a predicted reading in innovation sds, and the sharpness.
 
-    Either stack may have one entry, to keep the last alone. A reading that earlier ones determine adds
-    nothing; for each series, `misfits` gets the worst innovation of such a reading, and its step.
+    That is the largest factor by which sds cancel in a reading, counted from the widest that they have been.
+    Each output may have one entry, to keep the last alone. A reading that others determine adds nothing.
     """
     n, block = len(size), rows.block(size)
     work, moved, weights = scratch(size, 2), scratch(size, 1), scratch(size, 4)[0]
-    At, G = scratch(size, 1), scratch(size, 1)
+    At, G, widest = scratch(size, 1), scratch(size, 1), scratch(size, 1)[0]
     rows.copy(size, system.initial, 0, n + 1, work)
-    squares, log_sds, sds, signal = 0.0, 0.0, 1.0, 0.0
+    squares, log_sds, sds, signal, sharpness = 0.0, 0.0, 1.0, 0.0, 0.0
     for k in range(len(system.y)):
         if k > 0:
             move(size, system, k - 1, work, At, G, moved)
@@ -171,21 +176,28 @@ def run_filter(
         for i in range(system.y.shape[1]):
             if math.isnan(system.y[k, i]):
                 continue
-            innovation, sd = correct(size, C[i], system.y[k, i], noise_sd[i], work, 2 * block, weights, moved)
+            innovation, sd, is_sharp = correct(
+                size, C[i], system.y[k, i], noise_sd[i], work, 2 * block, weights, moved
+            )
+            innovation_sds[min(k, len(innovation_sds) - 1), i] = sd
             if sd == 0:
-                if abs(innovation) > misfits[i, 0]:
-                    misfits[i, 0], misfits[i, 1] = abs(innovation), k
                 continue
             squares += (innovation / sd) * (innovation / sd) + LOG_TWO_PI
             term = 0.0
             for j in range(n):
                 term = max(term, abs(C[i, j] * work[0, j]))
             sds, signal = sds * sd, max(signal, term / sd)
+            if is_sharp:
+                terms = 0.0
+                for j in range(n):
+                    widest[j] = max(widest[j], moved[1, j])
+                    terms += abs(C[i, j]) * widest[j]
+                sharpness = max(sharpness, terms / (noise_sd[i] if noise_sd[i] else sd))
             if not 1e-100 < sds < 1e100:
                 log_sds, sds = log_sds + math.log(sds), 1.0
         rows.copy(size, work, 0, n + 1, beliefs[min(k, len(beliefs) - 1)])
         rows.copy(size, work, block, 2 * n + 1, links[min(k, len(links) - 1)])
-    return -squares / 2 - log_sds - math.log(sds), signal
+    return -squares / 2 - log_sds - math.log(sds), signal, sharpness
 
 
 @Tiered

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truepost.arrays import read_only
+from truepost.exact.trajectory.balance import balanced
 from truepost.exact.trajectory.filter import CANCELLED
-from truepost.exact.trajectory.forward import Forward, kernel_size, operations, run
+from truepost.exact.trajectory.forward import Forward, forward, kernel_size, operations, run
 from truepost.exact.trajectory.posterior import TrajectoryPosterior
 from truepost.exact.trajectory.smoother import link_products, run_pairs, run_smoother
 from truepost.exact.trajectory.whitening import Whitening
@@ -15,24 +16,27 @@ from truepost.layout import Array, Indices
 from truepost.posterior.base import white_logpdf
 from truepost.statements.trajectory import Trajectory
 
+# Where sds cancel by this factor, float64 keeps seven digits.
+MAX_SHARPNESS = 5e8
+
 
 class KalmanPosterior(TrajectoryPosterior):
     def __init__(self, model: Trajectory) -> None:
         self.model = model
-        self._mean, self._step_cov, _ = _smooth(self._forward)
-        if isinstance(self._forward.centre, np.ndarray):
-            self._mean += self._forward.centre
-        if not self._forward.system.noise_sd.all():
-            step, state = np.nonzero(_fixed_by_readings(self._forward, self._step_cov))
-            self._step_cov[step, state] = self._step_cov[step, :, state] = 0.0
+        # The pass that the moments come from.
+        self._precise = self._forward
+        self._mean, self._step_cov = _moments(self._precise)
+        if _outruns_float64(self._forward, self._mean, self._step_cov):
+            self._precise = forward(model, dtype=np.longdouble)
+            self._mean, self._step_cov = _moments(self._precise)
 
     @cached_property
     def _roots(self) -> Array:
-        return _smooth(self._forward, keep_roots=True)[2]
+        return _smooth(self._precise, keep_roots=True)[2]
 
     @cached_property
     def _products(self) -> Array:
-        return link_products(self._forward.links)
+        return link_products(self._precise.links)
 
     @cached_property
     def _whitening(self) -> Whitening:
@@ -52,9 +56,10 @@ class KalmanPosterior(TrajectoryPosterior):
 
     @cached_property
     def lag_cov(self) -> Array:
-        U, L, n = self._roots[1:, 1:], self._forward.beliefs[:, 1:], self._mean.shape[1]
+        U, L, n = self._roots[1:, 1:], self._precise.beliefs[:, 1:], self._mean.shape[1]
         varies = self.flat_sd.reshape(-1, 1, n) > 0
-        return (U @ self._forward.links[1:, 1 : n + 1] @ L[:-1] * varies[:-1]).mT @ (U @ L[1:] * varies[1:])
+        early = U @ self._precise.links[1:, 1 : n + 1] @ L[:-1] * varies[:-1]
+        return (early.mT @ (U @ L[1:] * varies[1:])).astype(float, copy=False)
 
     @property
     def log_evidence(self) -> float:
@@ -83,7 +88,8 @@ class KalmanPosterior(TrajectoryPosterior):
         out = np.where(varies, self._step_cov[early // n, early % n, late % n], 0.0)
         apart = (early // n != late // n) & varies
         if count := np.count_nonzero(apart):
-            across, tables = np.empty(count), (self._forward.beliefs, self._roots, self._products)
+            tables = self._precise.beliefs, self._roots, self._products
+            across = np.empty(count, self._roots.dtype)
             run_pairs(
                 count * n * n * len(self._mean).bit_length() / 2, *tables, early[apart], late[apart], across
             )
@@ -91,7 +97,7 @@ class KalmanPosterior(TrajectoryPosterior):
         return out
 
     def _dense_cov(self) -> Array:
-        (steps, n), L, links = self._mean.shape, self._forward.beliefs[:, 1:], self._forward.links
+        (steps, n), L, links = self._mean.shape, self._precise.beliefs[:, 1:], self._precise.links
         U, size = self._roots[:, 1:], steps * n
         gains, F = (U @ L).mT @ U, links[:, 1 : n + 1]
         # Column block j holds what z[k] adds to x[j], as k moves on.
@@ -105,23 +111,45 @@ class KalmanPosterior(TrajectoryPosterior):
         return cov
 
 
-def _smooth(forward: Forward, keep_roots: bool = False) -> tuple[Array, Array, Array]:
-    steps, _, n = forward.beliefs.shape
-    out = np.empty((steps, n)), np.empty((steps, n, n)), np.empty((steps * keep_roots, n + 1, n))
+def _moments(found: Forward) -> tuple[Array, Array]:
+    means, covs, _ = _smooth(found)
+    if isinstance(found.centre, np.ndarray):
+        means += found.centre
+    if found.system.has_exact_readings:
+        step, state = np.nonzero(_fixed_by_readings(found, covs))
+        covs[step, state] = covs[step, :, state] = 0.0
+    return means.astype(float, copy=False), covs.astype(float, copy=False)
+
+
+def _outruns_float64(found: Forward, means: Array, covs: Array) -> bool:
+    """Whether the rounding errors of a very sharp reading reach the answer, and a wider type is at hand."""
+    if found.sharpness < MAX_SHARPNESS or np.longdouble().itemsize == 8:
+        return False
+    sd = np.sqrt(covs.diagonal(0, 1, 2))
+    # The errors lie along the wide sources, so they go if later readings narrow all of those.
+    stays_wide = len(sd.T) > 1 and (sd * found.sharpness > MAX_SHARPNESS * found.widest_sd).any()
+    filtered = np.abs(found.beliefs[:, 0] + found.centre)
+    mean_cancels = (sd > 0) & (filtered > np.maximum(MAX_SHARPNESS * sd, 4 * np.abs(means)))
+    return bool(stays_wide or mean_cancels.any())
+
+
+def _smooth(found: Forward, keep_roots: bool = False) -> tuple[Array, Array, Array]:
+    steps, _, n = found.beliefs.shape
+    shapes = (steps, n), (steps, n, n), (steps * keep_roots, n + 1, n)
+    means, covs, roots = (np.empty(shape, found.beliefs.dtype) for shape in shapes)
     run_smoother(
-        operations(forward.system), kernel_size(forward.system), forward.beliefs, forward.links, *out
+        operations(found.system), kernel_size(found.system), found.beliefs, found.links, means, covs, roots
     )
-    return out
+    return means, covs, roots
 
 
-def _fixed_by_readings(forward: Forward, covs: Array) -> NDArray[np.bool_]:
-    """(T, n): where later noise-free readings fix a state, and leave a rounding error for its variance."""
-    system, L, variances = forward.system, forward.beliefs[:, 1:], covs.diagonal(0, 1, 2)
-    cancelled = (variances > 0) & (variances <= CANCELLED**2 * np.einsum("kji,kji->ki", L, L))
-    is_noisy = (system.noise_sd > 0) & ~np.isnan(system.y)
-    if not (cancelled.any() and is_noisy.any()):
+def _fixed_by_readings(found: Forward, covs: Array) -> NDArray[np.bool_]:
+    """(T, n): where noise-free readings fix a state, and leave a rounding error for its variance."""
+    variances = covs.diagonal(0, 1, 2)
+    cancelled = (variances > 0) & (variances <= (CANCELLED * found.widest_sd) ** 2)
+    if not cancelled.any():
         return cancelled
-    # Very sharp readings could do the same, so the state must stay fixed without them.
-    exact_only = run(system._replace(y=read_only(np.where(is_noisy, np.nan, system.y))))
-    covs = _smooth(exact_only)[1]
-    return cancelled & (_fixed_by_readings(exact_only, covs) | (covs.diagonal(0, 1, 2) == 0))
+    # Very sharp readings or a decay could do the same.
+    plain = run(balanced(found.system))
+    L = plain.beliefs[:, 1:]
+    return cancelled & (_smooth(plain)[1].diagonal(0, 1, 2) <= CANCELLED**2 * np.einsum("kji,kji->ki", L, L))

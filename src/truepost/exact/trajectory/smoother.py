@@ -64,7 +64,7 @@ def run_pairs(
 ) -> None:
     """Cov(x[j], x[k]) = (U[k] F[k-1] … F[j] L[j])ᵀ U[k] L[k], for flat entries, in O(log T) products each."""
     n = beliefs.shape[-1]
-    left, right, spare = np.empty(n), np.empty(n), np.empty(n)
+    left, right, spare = np.empty(n, out.dtype), np.empty(n, out.dtype), np.empty(n, out.dtype)
     for pair in range(len(out)):
         start, stop = early[pair] // n, late[pair] // n
         for j in range(n):

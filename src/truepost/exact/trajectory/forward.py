@@ -58,13 +58,11 @@ class Forward:
 
 
 def forward(model: Trajectory, *, keep_steps: bool = True, dtype: DTypeLike = float) -> Forward:
-    y = model.y.astype(dtype, copy=False)
-    y = y - model.observation_offset if model.observation_offset.any() else y
-    system = as_system(model, y, model.initial_mean, model.inputs)
+    system = system_of(model, dtype)
     first = _without_repeats(model, run(system)) if system.has_exact_readings else run(system, keep_steps)
     if first.signal < LARGE_SIGNAL:
         return first
-    if len(first.beliefs) < len(y):
+    if len(first.beliefs) < len(model.y):
         return forward(model, dtype=dtype)
 
     centre, gaps = first.beliefs[:, 0].copy(), np.isnan(first.system.y)
@@ -97,6 +95,12 @@ def kernel_size(system: System) -> Size:
 def operations(system: System) -> int:
     (steps, m), n = system.y.shape, system.initial.shape[1]
     return steps * 4 * (n + 2) * (n + m)
+
+
+def system_of(model: Trajectory, dtype: DTypeLike = float) -> System:
+    y = model.y.astype(dtype, copy=False)
+    y = y - model.observation_offset if model.observation_offset.any() else y
+    return as_system(model, y, model.initial_mean, model.inputs)
 
 
 def as_system(model: Trajectory, y: Array, initial_mean: Array, inputs: Array) -> System:

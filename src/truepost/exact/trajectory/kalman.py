@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from truepost.arrays import read_only
 from truepost.exact.trajectory.balance import balanced
 from truepost.exact.trajectory.filter import CANCELLED
-from truepost.exact.trajectory.forward import Forward, forward, kernel_size, operations, run
+from truepost.exact.trajectory.forward import Forward, forward, kernel_size, operations, run, system_of
 from truepost.exact.trajectory.posterior import TrajectoryPosterior
 from truepost.exact.trajectory.smoother import link_products, run_pairs, run_smoother
 from truepost.exact.trajectory.whitening import Whitening
@@ -18,17 +18,26 @@ from truepost.statements.trajectory import Trajectory
 
 # Where sds cancel by this factor, float64 keeps seven digits.
 MAX_SHARPNESS = 5e8
+# From this size on, BLAS beats the kernels.
+WIDE_STATE = 40
 
 
 class KalmanPosterior(TrajectoryPosterior):
     def __init__(self, model: Trajectory) -> None:
         self.model = model
-        # The pass that the moments come from.
-        self._precise = self._forward
-        self._mean, self._step_cov = _moments(self._precise)
-        if _outruns_float64(self._forward, self._mean, self._step_cov):
-            self._precise = forward(model, dtype=np.longdouble)
-            self._mean, self._step_cov = _moments(self._precise)
+        self._extended: Forward | None = None
+        self._mean, self._step_cov = _wide_moments(model) or self._smoothed_moments()
+
+    def _smoothed_moments(self) -> tuple[Array, Array]:
+        moments = _moments(self._forward)
+        if not _outruns_float64(self._forward, *moments):
+            return moments
+        self._extended = forward(self.model, dtype=np.longdouble)
+        return _moments(self._extended)
+
+    @property
+    def _precise(self) -> Forward:
+        return self._extended or self._forward
 
     @cached_property
     def _roots(self) -> Array:
@@ -109,6 +118,15 @@ class KalmanPosterior(TrajectoryPosterior):
             cov[now, past], cov[past, now], cov[now, now] = block, block.T, self._step_cov[k]
         cov[self.flat_sd == 0] = cov[:, self.flat_sd == 0] = 0.0
         return cov
+
+
+def _wide_moments(model: Trajectory) -> tuple[Array, Array] | None:
+    if len(model.initial_mean) < WIDE_STATE:
+        return None
+    # It needs SciPy, which a small job does without.
+    from truepost.exact.trajectory.tridiagonal import tridiagonal_moments
+
+    return tridiagonal_moments(system_of(model))
 
 
 def _moments(found: Forward) -> tuple[Array, Array]:

@@ -7,9 +7,10 @@ import numpy as np
 from scipy import stats
 from scipy.special import logsumexp
 
-from truepost.exact.unknown import solve_conditional
+from truepost.exact.unknown import integrate
 from truepost.layout import Layout, Variable
 from truepost.posterior.base import Posterior
+from truepost.posterior.family import GaussianFamily
 from truepost.statements.conditional import Conditional, Scalar
 
 # Rubin (1981), as tabled in Gelman et al., Bayesian Data Analysis.
@@ -58,8 +59,23 @@ class Solved(Posterior):
         return stats.norm.logpdf(self.whiten(flat)).sum(-1) - log_volume
 
 
-def solve(statement):
-    return solve_conditional(statement, Solved)
+@dataclass
+class Stated:
+    """A `Conditional`, with the map from its scalars' values to a `Linear`."""
+
+    layout: Layout
+    scalars: tuple
+    log_prior: object
+    given: object
+
+
+def solve(statement, solver=Solved):
+    conditional = Conditional(statement.layout, statement.scalars, statement.log_prior)
+    return integrate(conditional, GaussianFamily(partial(_solved_at, solver, statement.given)))
+
+
+def _solved_at(solver, given, values):
+    return solver(given(values))
 
 
 def half_cauchy(scale, values):
@@ -71,7 +87,7 @@ def schools(groups=8, log_prior=None, unit=1.0):
     mu, tau, theta = Variable("mu", ()), Variable("tau", ()), Variable("theta", (groups,))
     given = partial(_schools_given, Layout((mu, theta)), groups, unit)
     scalars = (Scalar("tau", 0, typical=5 * unit),)
-    return Conditional(Layout((mu, tau, theta)), scalars, log_prior or partial(half_cauchy, 5 * unit), given)
+    return Stated(Layout((mu, tau, theta)), scalars, log_prior or partial(half_cauchy, 5 * unit), given)
 
 
 def _schools_given(layout, groups, unit, values):
@@ -85,7 +101,7 @@ def one_way(y, log_prior):
     effect = Variable("effect", (len(y),))
     layout = Layout((Variable("tau", ()), Variable("sigma", ()), effect))
     scalars = (Scalar("tau", 0, typical=1), Scalar("sigma", 0, typical=1))
-    return Conditional(layout, scalars, log_prior, partial(_one_way_given, Layout((effect,)), y))
+    return Stated(layout, scalars, log_prior, partial(_one_way_given, Layout((effect,)), y))
 
 
 def _one_way_given(layout, y, values):

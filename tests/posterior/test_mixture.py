@@ -2,14 +2,23 @@ from functools import partial
 
 import numpy as np
 import pytest
-from scalar_oracles import Linear, Solved, gauss_legendre, half_cauchy, one_way, one_way_given, schools, solve
+from scalar_oracles import (
+    Linear,
+    Solved,
+    Stated,
+    gauss_legendre,
+    half_cauchy,
+    one_way,
+    one_way_given,
+    schools,
+    solve,
+)
 from scipy import stats
 from scipy.special import logsumexp
 
 from truepost import NotExactError
-from truepost.exact.unknown import solve_conditional
 from truepost.layout import Layout, Variable
-from truepost.statements.conditional import Conditional, Scalar
+from truepost.statements.conditional import Scalar
 
 Y = np.random.default_rng(1).normal(size=(5, 3)) + 0.7 * np.arange(-2, 3)[:, None]
 LOG_PRIOR = partial(half_cauchy, 1.0)
@@ -72,7 +81,7 @@ def test_many_draws_take_few_solves_and_a_rough_factor_stays_right():
             calls.append(model)
             self.factor = self.factor * (1 if model.factor[1, 1] < 3 else -1)
 
-    exact = solve_conditional(schools(), Flipping)
+    exact = solve(schools(), Flipping)
     flat = solve(schools()).unwhiten(np.random.default_rng(1).normal(size=(20_000, 10)))
     signs = np.where(flat[:, 1:2] < 3, 1, -1)
     np.testing.assert_allclose(
@@ -126,7 +135,7 @@ def test_a_marginal_without_a_scalar_goes_entry_by_entry(two):
 def test_an_entry_that_the_scalar_fixes_is_not_judged_without_it():
     """The readings pin a to s, so that on the nodes a's CDF is a staircase."""
     layout = Layout((Variable("a", (1,)),))
-    statement = Conditional(
+    statement = Stated(
         Layout((Variable("s", ()), *layout.variables)),
         (Scalar("s"),),
         lambda values: stats.norm.logpdf(values[:, 0]),

@@ -1,5 +1,7 @@
 """Random chains of affine operations, written once for both NumPy and PyTensor."""
 
+from unittest import mock
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -45,7 +47,9 @@ def test_the_posterior_given_the_scalar_equals_plain_conditioning(steps, s):
     with pm.Model() as model:
         mean = pm.Deterministic("mean", chain(pt, pm.Normal("x", shape=(3, 3)), pm.HalfNormal("s")))
         pm.Normal("y", mean, observed=y)
-    statement = read(Graphs(model)).at(np.array([s]))
+    # Some chains are polynomials in s, which quadrature would be refused. Their algebra must still hold.
+    with mock.patch("truepost.recognise.features.hazard", return_value=None):
+        statement = read(Graphs(model)).at(np.array([s]))
     exact, _ = Solver(statement).posterior(statement)
 
     offset = chain(np, np.zeros((3, 3)), s)

@@ -30,6 +30,10 @@ def noise(function):
     return lambda: pm.Normal("y", X @ x(), function(pm.HalfNormal("s")), observed=Y)
 
 
+def observed(mean, prior=pm.HalfNormal):
+    return lambda: pm.Normal("y", mean(prior("s", sigma=20)), observed=[500.0])
+
+
 def nonlinear_scan():
     states = pytensor.scan(lambda z, old: pt.tanh(old) + z, [x()], [pt.zeros(())], return_updates=False)
     pm.Normal("y", states, observed=Y[:3])
@@ -118,6 +122,30 @@ REFUSED = {
     "scalar spike": (scalar_potential(lambda s: 1 / ((s - 40) ** 2 + 1e-9)), "extra.*mode"),
     "scalar kink": (noise(lambda s: pt.maximum(s, 0.5)), "y.*maximum"),
     "scalar bump": (noise(lambda s: s + pt.exp(-1e6 * (s - 40) ** 2)), "y.*exp"),
+    "spike in a mean": (observed(lambda s: 1e-6 / ((s - 40) ** 2 + 1e-9)), "y.*turning"),
+    "expanded spike": (observed(lambda s: 1e-6 / (s * s - 80 * s + 1600.000001)), "y.*turning"),
+    "spike by a product": (observed(lambda s: 1e-6 / (pt.stack([s - 40] * 2).prod() + 1e-9)), "y.*turning"),
+    "spike by a dot": (
+        observed(lambda s: 1e-6 / (pt.dot(*[(s - 40) * np.ones(2)] * 2) + 1e-9)),
+        "y.*turning",
+    ),
+    "polynomial mean": (observed(lambda s: (s - 40) * (s - 40.01) * (s + 7)), "y.*turning"),
+    "polynomial by a matrix": (observed(lambda s: X[:1] @ pt.stack([s, s**2, s**3])), "y.*turning"),
+    "pole": (observed(lambda s: 1e-3 / (s - 40)), "y.*pole"),
+    "pole at zero": (observed(lambda s: 1e-6 / s, pm.Normal), "With s left to quadrature, y.*zero"),
+    "spike at zero": (observed(lambda s: 1e-6 / (s**2 + 1e-9), pm.Normal), "y.*pole"),
+    "bump at zero": (observed(lambda s: 500 * pt.exp(-1e9 * s**2), pm.Normal), "y.*steep"),
+    "kink by a root": (observed(lambda s: pt.sqrt((s - 0.3) ** 2)), "y.*turning"),
+    "kink at zero": (observed(lambda s: pt.sqrt(s**2), pm.Normal), "y.*kink"),
+    "window": (observed(lambda s: pt.sigmoid(1e4 * (s - 3)) * pt.sigmoid(1e4 * (3.01 - s))), "y.*steep"),
+    "double well": (scalar_potential(lambda s: 1e6 * (160 * s**3 - s**4 - 9599 * s**2)), "extra.*mode"),
+    "nan predictor": (lambda: pm.Normal("y", x() * [1, np.nan, 1], observed=Y[:3]), "y.*NaN"),
+    "wrong shape": (lambda: pm.Normal("y", x() * pm.Data("d", Y), observed=Y[:3]), "y.*cannot be evaluated"),
+    "wrong index": (
+        lambda: pm.Normal("y", x()[pm.Data("i", np.array([3]))], observed=[1.0]),
+        "y.*out of bounds",
+    ),
+    "untransformed zero sum": (lambda: pm.ZeroSumNormal("z", shape=3, default_transform=None), "z "),
     "scalar period": (noise(lambda s: 2 + pt.sin(s)), "y.*sin"),
 }
 

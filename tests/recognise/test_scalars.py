@@ -83,6 +83,20 @@ def matern(s):
 USES = {
     "autoregression": (autoregression, lambda s: s ** np.abs(LAGS) / (1 - s**2)),
     "scan": (scan, lambda s: np.tril(s ** np.abs(LAGS)) @ np.triu(s ** np.abs(LAGS))),
+    "autoregression of either sign": (
+        lambda s: autoregression(2 * s - 1),
+        lambda s: (2 * s - 1) ** np.abs(LAGS) / (4 * s * (1 - s)),
+    ),
+    "whitened curve": (
+        lambda s: pm.MvNormal("x", pm.Normal("a") * pt.exp(-s * X[:, 0]), 0.5 ** np.abs(LAGS)),
+        lambda s: np.exp(-s * (X[:, :1] + X[:, 0])) + 0.5 ** np.abs(LAGS),
+    ),
+    "sum of precisions": (lambda s: pm.Normal("x", tau=1 + s, shape=6), lambda s: np.eye(6) / (1 + s)),
+    "zero sum": (lambda s: pm.ZeroSumNormal("x", s, shape=6), lambda s: s**2 * (np.eye(6) - 1 / 6)),
+    "zero sums on two axes": (
+        lambda s: pm.ZeroSumNormal("x", s, shape=(2, 3), n_zerosum_axes=2).ravel(),
+        lambda s: s**2 * np.kron(np.eye(2) - 1 / 2, np.eye(3) - 1 / 3),
+    ),
     "precision": (lambda s: pm.Normal("x", tau=s, shape=6), lambda s: np.eye(6) / s),
     "logarithm": (lambda s: pm.Normal("x", 0, pt.exp(s), shape=6), lambda s: np.exp(2 * s) * np.eye(6)),
     "covariance": (lambda s: pm.MvNormal("x", cov=s + np.eye(6)), lambda s: s + np.eye(6)),
@@ -113,6 +127,51 @@ def test_a_transform_narrows_the_support():
 
     mean, _ = by_one_integral(stats.halfnorm(scale=2).pdf, lambda s: (s**2 + 0.49) * np.eye(6), 0, np.inf)
     assert truepost.solve(build(model)).mean["s"] == pytest.approx(mean, abs=1e-5)
+
+
+def test_an_sd_has_no_mass_below_zero_whatever_its_prior():
+    model = build(lambda: pm.Normal("y", pm.Normal("x", shape=6), pm.Normal("s", 0, 2), observed=Y))
+    mean, log_evidence = by_one_integral(stats.norm(0, 2).pdf, lambda s: (s**2 + 1) * np.eye(6), 0, np.inf)
+    exact = truepost.solve(model)
+    assert (exact.mean["s"], exact.log_evidence) == pytest.approx((mean, log_evidence), abs=1e-5)
+
+
+def test_a_zero_sum_array_is_conditioned_on_its_subspace():
+    def model():
+        pm.Normal("y", pm.Normal("m") + pm.ZeroSumNormal("x", 2, shape=6), observed=Y)
+
+    exact, centring = truepost.solve(build(model)), np.eye(6) - 1 / 6
+    np.testing.assert_allclose(exact.mean["x"], 0.8 * centring @ Y, atol=1e-12)
+    np.testing.assert_allclose(exact.marginal(["x"]).cov(), 0.8 * centring, atol=1e-12)
+    white = np.random.default_rng(0).normal(size=6)
+    np.testing.assert_allclose(exact.whiten(exact.unwhiten(white)), white)
+
+
+@pytest.mark.parametrize(("x", "width"), [(np.linspace(-1, 2, 5), 0.7), (np.linspace(0, 10, 300), 10)])
+def test_a_log_sd_that_is_linear_in_a_predictor(x, width):
+    """Its two scalars lie along a slanting ridge, beside which the density plunges."""
+    y = np.random.default_rng(0).normal(1, np.exp(0.1 * x))
+
+    def model():
+        sd = pt.exp(pm.Normal("a", 0, width) + pm.Normal("b", 0, width) * x)
+        pm.Normal("y", pm.Flat("m"), sd, observed=y)
+
+    exact = truepost.solve(build(model))
+    axes = [exact.mean[name] + exact.sd[name] * np.linspace(-10, 10, 81) for name in "ab"]
+    points = np.stack(np.meshgrid(*axes), -1).reshape(-1, 2)
+    precisions = np.exp(-2 * (points[:, :1] + points[:, 1:] * x))
+    total = precisions.sum(1)
+    squares = precisions * (y - (precisions @ y / total)[:, None]) ** 2
+    logs = ((np.log(precisions) - squares).sum(1) - np.log(total) - (points**2).sum(1) / width**2) / 2
+    mean = np.average(points, 0, np.exp(logs - logs.max()))
+    assert (np.abs(exact.flat_mean[:2] - mean) < 1e-4 * exact.flat_sd[:2]).all()
+    assert truepost.check(exact.sample((4, 500), seed=0), exact, alpha=1e-4).verdict == "pass"
+
+
+def test_a_gaussian_process_s_posterior_can_be_pickled():
+    latent, _ = USES["length scale"]
+    exact = truepost.solve(build(lambda: pm.Normal("y", latent(pm.Gamma("s", 2, 1)), observed=Y)))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(exact)).cov(), exact.cov())
 
 
 def test_two_scalars_equal_the_trajectory_s_own_route():

@@ -24,13 +24,12 @@ def solve_pymc(model: Any) -> Posterior:
 
 
 def solve_reading(graphs: Graphs, reading: Reading) -> Posterior:
-    solver = Solver(reading.at(reading.typical))
+    typical = reading.at(reading.typical)
+    solver = Solver(typical)
     if not reading.scalars:
         return _vouched_for(graphs, reading, solver, reading.typical)
-    solver.posterior(
-        reading.at(reading.typical)
-    )  # If the Gaussian part is improper, this names the variable.
-    statement = Conditional(reading.layout, reading.scalars, reading.log_prior, reading.at, reading.proper)
+    solver.posterior(typical)  # If the Gaussian part is improper, this names the variable.
+    statement = Conditional(reading.layout, reading.scalars, reading.log_prior, reading.proper)
     posterior = integrate(statement, QuadraticFamily(solver, reading.given, reading.given.entries))
     _vouched_for(graphs, reading, solver, posterior.node_values[posterior.rule.weights.argmax()])
     return posterior

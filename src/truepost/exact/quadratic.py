@@ -29,6 +29,7 @@ NODE_ERROR = 1e-3
 MIN_BLOCKED_SIZE = 64
 MIN_BLOCKED_PIVOT = 1e-6
 MAX_BATCH_ENTRIES = 4_000_000
+FEW_ENTRIES = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,7 @@ class Solver:
         self._link_rows = np.where(plan.order < free, -1, plan.order - free)
         self._link_places = place[free:]
         self._noisy = (plan.order < free).astype(float)
+        self._carriers = statement.carriers[plan.order[plan.order < free]]
         self._pivots = plan.starts[:size]
         self._blocked = (
             plan.is_dense and size >= MIN_BLOCKED_SIZE and not statement.links + statement.products
@@ -114,7 +116,7 @@ class Solver:
         root = Root(self._pattern, solution.factors[0], self._noisy)
         log_integral = float(solution.log_integrals[0])
         posterior = SparseGaussian(
-            statement.layout, mean, outputs, root, self._order[root.free], log_integral, statement.proper
+            statement.layout, mean, outputs, root, self._carriers, log_integral, statement.proper
         )
         return posterior, solution
 
@@ -174,6 +176,7 @@ class QuadraticFamily(GaussianFamily):
         super().__init__(self._posterior)
         self._given, self._solver = given, solver
         self._batch = max(MAX_BATCH_ENTRIES // (entries + solver.entries), 1)
+        self.pays_by_the_batch = entries + solver.entries < FEW_ENTRIES
 
     def log_integrals(self, values: Array) -> Array:
         return np.concatenate([_sound(self._solver.solve(self._given(part))) for part in self._parts(values)])

@@ -40,6 +40,8 @@ class GaussianFamily:
 
     # Up to this many entries, the whole covariance is worth one pass over the nodes, and is kept.
     dense_size = 300
+    # Whether a few dozen more nodes in a call cost less than one more call.
+    pays_by_the_batch = False
 
     def __init__(
         self, at: Callable[[Array], Any], log_integral: Callable[[Array], float | None] | None = None

@@ -189,7 +189,11 @@ def _fine_grid(axes: list[Array], logs: Array) -> tuple[list[Array], Array]:
     for axis, knots in enumerate(axes):
         parts = 2 * max(FINE_POINTS[len(axes)] // (2 * len(knots)), 3)
         fine.append(np.interp(np.arange((len(knots) - 1) * parts + 1) / parts, np.arange(len(knots)), knots))
-        logs = _spline(knots, logs, axis, fine[-1], 7)
+        # Where the density plunges unresolved, the spline may overshoot all the way back to the top.
+        before = np.arange(len(fine[-1])) // parts
+        beside = np.maximum(logs.take(before, axis), logs.take(before + 1, axis, mode="clip"))
+        ceiling = logs.max() + SOFT + (beside - logs.max()) / 10
+        logs = np.minimum(_spline(knots, logs, axis, fine[-1], 7), ceiling)
     return fine, logs
 
 

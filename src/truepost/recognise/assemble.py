@@ -36,11 +36,11 @@ class Template:
                     settled = varying.keeps_sign(weights) and (varying.example(weights) <= 0).all()
                     known = varying.raised_powers(weights, 0.5) if settled else None
                     residuals.append(
-                        _compressed(left.scale(varying.compute(_root_of_negative, [weights], known)))
+                        _compressed(left.scale(varying.compute(_root_of_negative, [weights], known, "Sqrt")))
                     )
                     if settled:
                         continue
-                    weights = varying.compute(_positive_part, [weights], None)
+                    weights = varying.compute(_positive_part, [weights], None, "Maximum")
                 lefts.append(left.scale(varying.multiply(weights, np.array([-2.0]))))
                 rights.append(right)
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from truepost.layout import Indices
-from truepost.recognise import varying
+from truepost.recognise import features, varying
 from truepost.recognise.varying import Numbers, Varying
 
 MAX_COEFFICIENTS = 50_000_000
@@ -46,6 +46,10 @@ class Form:
     @property
     def degree(self) -> int:
         return 0 if not len(self.columns) else 2 if self.quadratic else 1
+
+    @property
+    def is_finite(self) -> bool:
+        return all(np.isfinite(varying.example(part)).all() for part in (self.coefficients, self.offsets))
 
     @property
     def rows(self) -> Indices:
@@ -131,10 +135,11 @@ class Form:
             for a, b in zip(mine, theirs, strict=True)
         )
 
-    def require_smooth(self) -> None:
+    def require_smooth(self, may_turn: bool = False) -> None:
+        """Only a term of the log density `may_turn`, for nothing is built on it."""
         for numbers in (self.coefficients, self.offsets):
-            if isinstance(numbers, Varying) and numbers.rough:
-                raise Refusal(f"it applies {numbers.rough} to a scalar, which may hide a wall, step or mode")
+            if hazard := features.hazard(numbers, may_turn):
+                raise Refusal(f"it {hazard} a scalar, which may hide a wall, step or mode")
 
 
 def fixed(numbers: Numbers, shape: Shape) -> Form:

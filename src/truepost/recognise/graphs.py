@@ -11,9 +11,12 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.type import TensorType
 
 from truepost.errors import NotExactError
-from truepost.recognise import variables
-from truepost.recognise.forms import Refusal, Shape
+from truepost.recognise import variables, zero_sum
+from truepost.recognise.forms import Form, Refusal, Shape
 from truepost.recognise.walk import Walk
+
+# What an op raises on data of the wrong shape, or on an index out of range.
+BROKEN = (ValueError, IndexError, AssertionError)
 
 
 class Unrecognised(NotExactError):
@@ -52,15 +55,10 @@ class Graphs:
             logps = conditional_logp(self.values | self.observed, warn_rvs=False)
         except (NotImplementedError, RuntimeError) as error:
             raise NotExactError(f"PyMC cannot derive the model's log density: {error}") from None
-        self.terms = [
-            Term(rv, f"{rv.name} ({variables.distribution_name(rv)})", logps[value])
-            for rv, value in (self.values | self.observed).items()
-        ]
-        self.terms += [Term(p, f"{p.name} (Potential)", p) for p in model.potentials]
-
         walk = Walk({})
         self.shapes: dict[Any, Shape] = {}
         self.data: dict[Any, Any] = {}
+        self.constants: dict[Any, Any] = {}
         for rv in ordered(model):
             with self.blaming(rv.name), np.errstate(all="ignore"):
                 if rv in self.observed:
@@ -69,9 +67,27 @@ class Graphs:
                     self.shapes[rv] = variables.shape_of(rv, walk)
                     walk.values[rv] = np.ones(self.shapes[rv])
 
+        self.zero_sums = {rv: zero_sum.axes(model.rvs_to_transforms[rv]) for rv in self.free}
+        self.terms = []
+        for rv, value in (self.values | self.observed).items():
+            logp = logps[value]
+            if summed := self.zero_sums.get(rv):
+                logp = zero_sum.free_logp(rv, logp, self.shapes[rv], summed)
+            self.terms.append(Term(rv, f"{rv.name} ({variables.distribution_name(rv)})", logp))
+        self.terms += [Term(p, f"{p.name} (Potential)", p) for p in model.potentials]
+
     def bind(self, values: dict[Any, Any]) -> dict[Any, Any]:
         """What a walk starts from, given values of the free variables."""
         return self.data | values | {self.values[rv]: value for rv, value in values.items()}
+
+    def keep_constants(self, walk: Walk) -> None:
+        """Saves the probes some work. The graphs say what is constant, so that no rule is taken on trust."""
+        known = self.constants
+        known |= self.data
+        for variable, value in walk.values.items():  # Inputs come before their outputs.
+            inputs = variable.owner.inputs if variable.owner else ()
+            if not isinstance(value, Form) and all(needed in known for needed in inputs):
+                known[variable] = value
 
     @contextmanager
     def blaming(self, title: str) -> Iterator[None]:
@@ -82,6 +98,8 @@ class Graphs:
             raise NotExactError(
                 f"{title} has a matrix that is nearly singular or not positive definite"
             ) from None
+        except BROKEN as fault:
+            raise NotExactError(f"{title} cannot be evaluated: {fault}") from fault
         except Refusal as refusal:
             error = Unrecognised()
             if refusal.node is not None:

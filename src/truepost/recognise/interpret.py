@@ -152,14 +152,14 @@ class Interpreter(Walk):
         core, name = matrices.core(op), nonlinear.op_name(op)
         if not _degree(forms):
             known = nonlinear.matrix_powers(name, [form.offsets for form in forms])
-            return [nonlinear.on_matrices(function, forms, known)]
+            return [nonlinear.on_matrices(function, forms, known, name)]
         if isinstance(core, Dot):
             return [linear.matrix_product(self.space, *forms)]
         if forms[0].degree:
             return None
         matrix, right = forms
         known = nonlinear.matrix_powers(name, [matrix.offsets])
-        inverse = nonlinear.on_matrices(partial(matrices.inverse, core), [matrix], known)
+        inverse = nonlinear.on_matrices(partial(matrices.inverse, core), [matrix], known, name)
         if core.b_ndim == 2:
             return [linear.matrix_product(self.space, inverse, right)]
         product = linear.matrix_product(self.space, inverse, replace(right, shape=(*right.shape, 1)))
@@ -186,7 +186,7 @@ def _all_or_any(op: Any, form: Form) -> Form:
     function = partial(
         np.all if isinstance(op, All) else np.any, axis=tuple(a - len(form.shape) for a in axes)
     )
-    return nonlinear.on_matrices(function, [form], None, rough="a comparison")
+    return nonlinear.on_matrices(function, [form], None, "a comparison")
 
 
 def _move(node: Any, inputs: list[Any], data: int) -> list[Form]:

@@ -1,12 +1,14 @@
-"""Operations on values that involve the scalars alone, and what each does to their smoothness."""
+"""Operations on values that involve the scalars alone, and the powers of them that each gives."""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pytensor.graph.basic import Apply
 from pytensor.tensor.elemwise import Elemwise
 
 from truepost.recognise import matrices, varying
@@ -14,14 +16,25 @@ from truepost.recognise.forms import Form, Shape, fixed
 from truepost.recognise.varying import CONSTANT, LOGARITHM, Numbers, Powers, Varying
 from truepost.recognise.walk import Walk, perform
 
-# Of a polynomial these make a narrow bump or a near step, so they are smooth only of a single power.
-SATURATING = {"Pow", "Exp", "Expm1", "Exp2", "Sigmoid", "Softplus", "Tanh", "ArcTan", "Erf", "Erfc"}
-SMOOTH = SATURATING | {"Log", "Log2", "Log10", "Log1p", "GammaLn", "Sinh", "Cosh", "ArcSinh"}
-SMOOTH |= {"Cholesky", "MatrixInverse", "Det", "SLogDet", "Expm", "Prod", "CumOp", "Dot"}
-SMOOTH |= {"Solve", "SolveTriangular", "CholeskySolve"}
 # These break only at zero, which a value that keeps its sign never crosses.
 COMPARISONS = {"LT", "LE", "GT", "GE", "EQ", "NEQ", "Sign", "IsNan", "IsInf"}
 KINKED = {"Abs", "Maximum", "Minimum", "Clip"}
+
+
+@dataclass(frozen=True)
+class _Operation:
+    """A node without its graph, which a posterior should neither keep alive nor pickle."""
+
+    op: Any
+    inputs: list[Any]
+    outputs: list[Any]
+
+    @classmethod
+    def of(cls, node: Any) -> "_Operation":
+        return cls(node.op, [v.type for v in node.inputs], [v.type for v in node.outputs])
+
+    def node(self) -> Any:
+        return Apply(self.op, [make() for make in self.inputs], [make() for make in self.outputs])
 
 
 def op_name(op: Any) -> str:
@@ -32,11 +45,10 @@ def entrywise(node: Any, forms: Sequence[Form]) -> Form:
     """An Elemwise node on forms of one shape."""
     name, arguments = op_name(node.op), [form.offsets for form in forms]
     if name == "Switch" and _is_squared_root(node):
-        return fixed(varying.compute(_nan_if_negative, arguments[1:2], None), forms[0].shape)
+        return fixed(varying.power(varying.power(arguments[1], 0.5), 2), forms[0].shape)
     moving = [argument for argument in arguments if isinstance(argument, Varying)]
     steady = [argument for argument in arguments if not isinstance(argument, Varying)]
     known: Powers = None
-    smooth = name in SMOOTH and not (name in SATURATING and any(map(_may_turn, moving)))
     if len(moving) == 1 and varying.keeps_sign(moving[0]):
         at_zero = all(((bound == 0) | np.isinf(bound)).all() for bound in steady)
         if name in COMPARISONS and at_zero:
@@ -47,18 +59,17 @@ def entrywise(node: Any, forms: Sequence[Form]) -> Form:
             known = frozenset([CONSTANT, LOGARITHM])
     if name in ("EQ", "NEQ", "IsNan", "IsInf") and _asks_if_finite(moving, steady):
         known = frozenset([CONSTANT])
-    rough = None if smooth or known else name.lower()
-    return fixed(varying.compute(partial(_entrywise, node), arguments, known, rough), forms[0].shape)
+    return fixed(
+        varying.compute(partial(_entrywise, _Operation.of(node)), arguments, known, name), forms[0].shape
+    )
 
 
-def on_matrices(
-    function: Callable[..., Any], forms: Sequence[Form], known: Powers, rough: str | None = None
-) -> Form:
+def on_matrices(function: Callable[..., Any], forms: Sequence[Form], known: Powers, name: str) -> Form:
     """A function that broadcasts over leading axes."""
     shapes = [form.shape for form in forms]
     shape = np.shape(function(*(varying.example(form.offsets).reshape(form.shape) for form in forms)))
     return fixed(
-        varying.compute(partial(_stacked, function, shapes), [f.offsets for f in forms], known, rough), shape
+        varying.compute(partial(_stacked, function, shapes), [f.offsets for f in forms], known, name), shape
     )
 
 
@@ -76,11 +87,12 @@ def any_other(node: Any, inputs: Sequence[Any]) -> list[Form]:
     """A node that is evaluated afresh for each value of the scalars."""
     forms = {place: value for place, value in enumerate(inputs) if isinstance(value, Form)}
     steady = [None if place in forms else value for place, value in enumerate(inputs)]
-    run = partial(_run, node, steady, {place: form.shape for place, form in forms.items()})
+    run = partial(_run, _Operation.of(node), steady, {place: form.shape for place, form in forms.items()})
     arguments = [form.offsets for form in forms.values()]
-    rough = None if op_name(node.op) in SMOOTH else op_name(node.op).lower()
     return [
-        fixed(varying.compute(partial(_each, run, index), arguments, None, rough), np.shape(result))
+        fixed(
+            varying.compute(partial(_each, run, index), arguments, None, op_name(node.op)), np.shape(result)
+        )
         for index, result in enumerate(run(*map(varying.example, arguments)))
     ]
 
@@ -102,18 +114,8 @@ def _asks_if_finite(moving: list[Varying], steady: list[NDArray[Any]]) -> bool:
     )
 
 
-def _may_turn(numbers: Varying) -> bool:
-    """Whether the array is known to hold several powers of one scalar."""
-    held = (numbers.powers or frozenset()) - {LOGARITHM}
-    return any(len({power[index] for power in held} - {0}) > 1 for index in range(2))
-
-
-def _nan_if_negative(values: NDArray[Any]) -> NDArray[Any]:
-    return np.where(values >= 0, values, np.nan)
-
-
-def _entrywise(node: Any, *arguments: NDArray[Any]) -> NDArray[Any]:
-    return perform(node, np.broadcast_arrays(*arguments))[0]
+def _entrywise(operation: _Operation, *arguments: NDArray[Any]) -> NDArray[Any]:
+    return perform(operation.node(), np.broadcast_arrays(*arguments))[0]
 
 
 def _stacked(function: Callable[..., Any], shapes: Sequence[Shape], *arguments: NDArray[Any]) -> NDArray[Any]:
@@ -121,11 +123,13 @@ def _stacked(function: Callable[..., Any], shapes: Sequence[Shape], *arguments: 
     return result.reshape(len(result), math.prod(result.shape[1:]))
 
 
-def _run(node: Any, steady: list[Any], shapes: dict[int, Shape], *arguments: NDArray[Any]) -> list[Any]:
+def _run(
+    operation: _Operation, steady: list[Any], shapes: dict[int, Shape], *arguments: NDArray[Any]
+) -> list[Any]:
     inputs = list(steady)
     for (place, shape), argument in zip(shapes.items(), arguments, strict=True):
         inputs[place] = argument.reshape(shape)
-    return Walk({}).apply(node, inputs)
+    return Walk({}).apply(operation.node(), inputs)
 
 
 def _each(run: Callable[..., list[Any]], index: int, *arguments: NDArray[Any]) -> NDArray[Any]:

@@ -57,7 +57,7 @@ def probe(graphs: Graphs, reading: Reading, scalars: Array, given: SparseGaussia
 
 def _evaluate(graphs: Graphs, point: dict[str, Array]) -> tuple[float, float, dict[str, Array]]:
     """The log density, the sum of its terms' sizes, and the Deterministics that the point names."""
-    walk = Walk(graphs.bind({rv: np.asarray(point[rv.name], float) for rv in graphs.free}))
+    walk = Walk(graphs.constants | graphs.bind({rv: np.asarray(point[rv.name], float) for rv in graphs.free}))
     logp = size = 0.0
     with np.errstate(all="ignore"):
         for term in graphs.terms:

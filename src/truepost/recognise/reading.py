@@ -13,10 +13,10 @@ from pytensor.tensor.random.basic import LogNormalRV, MvNormalRV, NormalRV
 
 from truepost.errors import NotExactError
 from truepost.layout import Array, Layout
-from truepost.recognise import variables, varying
+from truepost.recognise import variables, varying, zero_sum
 from truepost.recognise.assemble import Template
 from truepost.recognise.forms import Form, Refusal, Space, as_form, concatenate, fixed
-from truepost.recognise.graphs import Graphs, Term, Unrecognised
+from truepost.recognise.graphs import BROKEN, Graphs, Term, Unrecognised
 from truepost.recognise.interpret import Interpreter
 from truepost.recognise.varying import Reference, Tape
 from truepost.recognise.walk import Walk
@@ -52,11 +52,11 @@ class Reading:
 
 
 def read(graphs: Graphs) -> Reading:
-    """Takes as few variables for scalars as it can. Raises the refusal that the plainest choice met."""
+    """Takes as few variables for scalars as it can. A refusal tells of the plainest choice and the last."""
     transforms = graphs.model.rvs_to_transforms
     candidates = [rv for rv in graphs.free if rv.ndim == 0 and variables.family(rv)]
     for rv in graphs.free:
-        if transforms[rv] is not None and rv not in candidates:
+        if transforms[rv] is not None and rv not in candidates and not graphs.zero_sums[rv]:
             raise NotExactError(
                 f"{rv.name} ({variables.distribution_name(rv)}) is not Gaussian, for it has the transform "
                 f"{type(transforms[rv]).__name__}; quadrature takes only shape () and the documented priors"
@@ -71,10 +71,13 @@ def read(graphs: Graphs) -> Reading:
             with np.errstate(all="ignore"):
                 return _read(graphs, [rv for rv in graphs.free if rv in choice])
         except Unrecognised as refusal:
-            refusals.append(refusal)
+            refusals.append((str(refusal), choice))
             wider = (choice | {rv} for rv in refusal.suspects if rv in candidates)
             choices += [more for more in wider if len(more) <= MAX_SCALARS and more not in choices]
-    raise NotExactError(*refusals[0].args)
+    (plainest, _), (last, choice) = refusals[0], refusals[-1]
+    if len(refusals) > 1:
+        plainest += f". With {' and '.join(sorted(rv.name for rv in choice))} left to quadrature, {last}"
+    raise NotExactError(plainest)
 
 
 def _read(graphs: Graphs, scalar_rvs: Sequence[Any]) -> Reading:
@@ -82,8 +85,11 @@ def _read(graphs: Graphs, scalar_rvs: Sequence[Any]) -> Reading:
     scalars = _scalars(graphs, scalar_rvs)
     # The examples are taken off the typical values, which are apt to be special: 0, 1, or equal.
     nudged = [variables.moved(scalar, nudge) for scalar, nudge in zip(scalars, NUDGES, strict=False)]
-    reference = Reference(np.array(nudged), tuple(scalar.lower >= 0 for scalar in scalars))
-    gaussian = {rv: space.new(graphs.shapes[rv]) for rv in graphs.free if rv not in scalar_rvs}
+    usual = [[variables.moved(scalar, move) for scalar in scalars] for move in (-1, 1)]
+    reference = Reference(np.array(nudged), np.array([(s.lower, s.upper) for s in scalars]), np.array(usual))
+    summed = {rv: axes for rv, axes in graphs.zero_sums.items() if rv not in scalar_rvs}
+    entries = {rv: space.new(zero_sum.free_shape(graphs.shapes[rv], axes)) for rv, axes in summed.items()}
+    gaussian = {rv: zero_sum.completed(entries[rv], axes) for rv, axes in summed.items()}
     moving = {rv: fixed(varying.scalar(reference, index), ()) for index, rv in enumerate(scalar_rvs)}
     walk = Interpreter(graphs.bind(gaussian | moving), space)
 
@@ -96,14 +102,15 @@ def _read(graphs: Graphs, scalar_rvs: Sequence[Any]) -> Reading:
                 totals.append(_total(term, walk, graphs, moving))
 
     outputs = gaussian | _deterministics(model, walk)
-    described = {v: variables.labelled(model, v.name, form.shape) for v, form in (moving | outputs).items()}
+    every = {rv: (moving | gaussian)[rv] for rv in graphs.free} | outputs
     free, given, layout = (
-        Layout(tuple(described[variable] for variable in chosen))
-        for chosen in (gaussian, outputs, dict.fromkeys([*graphs.free, *outputs]))
+        Layout(tuple(variables.labelled(model, v.name, form.shape) for v, form in chosen.items()))
+        for chosen in (entries, outputs, every)
     )
     proper = not any(_is_flat(rv) for rv in graphs.free)
     with graphs.blaming("the model"):
         template = Template(space, totals, concatenate(list(outputs.values())), free, given, proper)
+    graphs.keep_constants(walk)
     return Reading(layout, scalars, template, Tape(priors), proper)
 
 
@@ -112,7 +119,7 @@ def _scalars(graphs: Graphs, rvs: Sequence[Any]) -> tuple[Scalar, ...]:
     scalars = []
     for rv in rvs:
         with graphs.blaming(rv.name):
-            scalars.append(variables.as_scalar(rv, graphs.model.rvs_to_transforms[rv], walk))
+            scalars.append(variables.as_scalar(rv, graphs.model, walk))
         walk.values[rv] = np.array(scalars[-1].typical)
     return tuple(scalars)
 
@@ -129,18 +136,21 @@ def _prior(term: Term, walk: Interpreter) -> varying.Numbers:
 
 
 def _total(term: Term, walk: Interpreter, graphs: Graphs, moving: dict[Any, Form]) -> Form:
-    conditions = len(walk.space.conditions)
+    space = walk.space
+    conditions, products, links = len(space.conditions), len(space.products), len(space.links)
     total = as_form(walk(term.logp)).sum()
-    total.require_smooth()
+    total.require_smooth(may_turn=True)
     numbers = (total.coefficients, total.offsets)
-    if not all(np.isfinite(varying.example(part)).all() for part in numbers):
-        raise Refusal("its log density is not finite")
+    factors = [form for block in space.products[products:] for form in (block.left, block.right)]
+    if not all(form.is_finite for form in [total, *factors, *(link for _, link in space.links[links:])]):
+        raise Refusal("its log density is not finite; look for NaN or infinity in its data and parameters")
     source = term.source
     is_free_form = source in graphs.model.potentials or isinstance(source.owner.op, CustomDistRV)
-    if is_free_form and (varying.sum_powers(numbers) is None or len(walk.space.conditions) > conditions):
+    is_plain = varying.sum_powers(numbers) is not None and len(space.conditions) == conditions
+    if is_free_form and (not is_plain or any(varying.has_several_powers(part, 2) for part in numbers)):
         raise Refusal(
-            f"it depends on {' or '.join(rv.name for rv in moving)} otherwise than by powers and "
-            "logarithms, which may hide a wall, step or mode"
+            f"it depends on {' or '.join(rv.name for rv in moving)} otherwise than by two powers and "
+            "a logarithm, which may hide a wall, step or mode"
         )
     if moving and source in graphs.observed:
         _require_gaussian_data(term, graphs, moving)
@@ -164,11 +174,10 @@ def _deterministics(model: Any, walk: Interpreter) -> dict[Any, Form]:
     """Those that are affine in the Gaussian variables."""
     affine, conditions = {}, len(walk.space.conditions)
     for deterministic in model.deterministics:
-        with suppress(Refusal, np.linalg.LinAlgError):
+        with suppress(Refusal, *BROKEN):
             form = as_form(walk(deterministic))
             form.require_smooth()
-            parts = map(varying.example, (form.coefficients, form.offsets))
-            if form.degree == 1 and all(np.isfinite(part).all() for part in parts):
+            if form.degree == 1 and form.is_finite:
                 affine[deterministic] = form
     del walk.space.conditions[conditions:]
     return affine

@@ -10,6 +10,8 @@ from pymc.distributions.distribution import support_point
 from pymc.distributions.transforms import IntervalTransform, LogExpM1, LogOddsTransform, LogTransform
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.random.basic import NormalRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type import TensorType
 from pytensor.tensor.type_other import NoneTypeT
@@ -78,11 +80,11 @@ def _plain_label(label: Any) -> Any:
     return label if isinstance(label, int | float) else str(label)
 
 
-def as_scalar(rv: Any, transform: Any, walk: Walk) -> Scalar:
+def as_scalar(rv: Any, model: Any, walk: Walk) -> Scalar:
     """The scalar's support, and where to start the search. The walk holds the scalars before this one."""
     lower, upper = _support(rv.owner.op, parameters(rv))
-    low, high = _range(transform, rv)
-    lower, upper = max(lower, low), min(upper, high)
+    low, high = _range(model.rvs_to_transforms[rv], rv)
+    lower, upper = max(lower, low, 0.0 if _is_an_sd(rv, model) else -math.inf), min(upper, high)
     if not lower < upper:
         raise Refusal("its support is empty")
     spread = float(walk(parameters(rv)[-1])) if family(rv) in ON_THE_LINE[:-1] else 1.0
@@ -100,6 +102,14 @@ def moved(scalar: Scalar, move: float) -> float:
             else scalar.upper - above * math.exp(move)
         )
     return scalar.lower + (1 + below / above) / (math.exp(-move) / below + 1 / above)
+
+
+def _is_an_sd(rv: Any, model: Any) -> bool:
+    """As the sd of a Normal it has no mass below zero, whatever its prior."""
+    sds = [other.owner.inputs[-1] for other in model.basic_RVs if type(other.owner.op) is NormalRV]
+    return any(
+        rv is (sd.owner.inputs[0] if sd.owner and isinstance(sd.owner.op, DimShuffle) else sd) for sd in sds
+    )
 
 
 def _support(op: Any, arguments: list[Any]) -> tuple[float, float]:

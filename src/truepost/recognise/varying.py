@@ -6,7 +6,7 @@ of the scalars at once, and what has been established about the way it varies.
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -28,25 +28,28 @@ _serial = itertools.count()
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """The scalars' values, none of them zero, at which every array keeps an example."""
+    """The scalars' values, none of them zero, at which every array keeps an example.
+
+    `supports` has the two ends of each scalar, and `usual` two rows of values about a prior's width away.
+    """
 
     values: Array
-    positive: tuple[bool, ...]
+    supports: Array
+    usual: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Varying:
     """`function(*arguments)`, on arrays with a leading axis over values of the scalars.
 
-    Every entry is a linear combination of `powers`, unless that is None. `rough` names an operation on the
-    way that may have put a step, a kink or a spike in it. An array of a single power needs no function: it
-    is a multiple of its example.
+    Every entry is a linear combination of `powers`, unless that is None. `operation` names the function.
+    An array of a single power needs neither: it is a multiple of its example.
     """
 
     reference: Reference
     example: NDArray[Any]
     powers: Powers
-    rough: str | None = None
+    operation: str = ""
     function: Callable[..., NDArray[Any]] | None = None
     arguments: tuple["Numbers", ...] = ()
     serial: int = field(default_factory=_serial.__next__)
@@ -89,7 +92,13 @@ def keeps_sign(numbers: Numbers) -> bool:
     power = single_power(numbers)
     if power is None:
         return False
-    return all(positive or not p for p, positive in zip(power, numbers.reference.positive, strict=False))
+    return all(lower >= 0 or not p for p, (lower, _) in zip(power, numbers.reference.supports, strict=False))
+
+
+def has_several_powers(numbers: Numbers, most: int = 1) -> bool:
+    """Whether the array is known to hold more than `most` powers of one scalar, beside the constant."""
+    held = (powers(numbers) or frozenset()) - {LOGARITHM}
+    return any(len({power[index] for power in held} - {0}) > most for index in range(2))
 
 
 def sum_powers(parts: Iterable[Numbers]) -> Powers:
@@ -124,7 +133,7 @@ def compute(
     function: Callable[..., NDArray[Any]],
     arguments: Sequence[Numbers],
     known: Powers,
-    rough: str | None = None,
+    operation: str,
 ) -> Numbers:
     """Applies a function of (K, size) arrays, of which the constant ones have K = 1."""
     varying = [argument for argument in arguments if isinstance(argument, Varying)]
@@ -136,8 +145,7 @@ def compute(
         return value
     if known is not None and len(known) == 1 and LOGARITHM not in known:
         return Varying(varying[0].reference, value, known)
-    rough = next((argument.rough for argument in varying if argument.rough), rough)
-    return Varying(varying[0].reference, value, known, rough, function, arguments)
+    return Varying(varying[0].reference, value, known, operation, function, arguments)
 
 
 def take(numbers: Numbers, indices: Indices) -> Numbers:
@@ -145,27 +153,28 @@ def take(numbers: Numbers, indices: Indices) -> Numbers:
         return numbers
     if not isinstance(numbers, Varying):
         return numbers[indices]
-    return compute(partial(np.take, indices=indices, axis=1), [numbers], numbers.powers)
+    return compute(partial(np.take, indices=indices, axis=1), [numbers], numbers.powers, "Move")
 
 
 def concatenate(parts: Sequence[Numbers]) -> Numbers:
     parts = [part for part in parts if len(part)]
     if len(parts) < 2:
         return parts[0] if parts else np.zeros(0)
-    return compute(_side_by_side, parts, sum_powers(parts))
+    return compute(_side_by_side, parts, sum_powers(parts), "Move")
 
 
 def add(first: Numbers, second: Numbers) -> Numbers:
-    return compute(partial(_extended, operator.add), [first, second], sum_powers([first, second]))
+    return compute(partial(_extended, operator.add), [first, second], sum_powers([first, second]), "Add")
 
 
 def multiply(first: Numbers, second: Numbers) -> Numbers:
     known = product_powers(powers(first), powers(second))
-    return compute(partial(_extended, operator.mul), [first, second], known)
+    return compute(partial(_extended, operator.mul), [first, second], known, "Mul")
 
 
 def power(base: Numbers, exponent: float) -> Numbers:
-    return compute(partial(_raised, exponent), [base], raised_powers(base, exponent))
+    known = raised_powers(base, exponent)
+    return compute(partial(_extended, operator.pow), [base, np.array([exponent], float)], known, "Pow")
 
 
 def sum_into(numbers: Numbers, targets: Indices, size: int, cancelled: float = 0.0) -> Numbers:
@@ -178,7 +187,9 @@ def sum_into(numbers: Numbers, targets: Indices, size: int, cancelled: float = 0
     starts = np.flatnonzero(np.diff(targets, prepend=-1))
     if len(starts) == len(targets) == size:
         return numbers
-    return compute(partial(_sum_runs, starts, targets[starts], size, cancelled), [numbers], powers(numbers))
+    return compute(
+        partial(_sum_runs, starts, targets[starts], size, cancelled), [numbers], powers(numbers), "Sum"
+    )
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:
@@ -189,10 +200,6 @@ def _plain(array: NDArray[Any]) -> NDArray[Any]:
 def _extended(function: Callable[..., Any], first: NDArray[Any], second: Any) -> NDArray[Any]:
     """In float64 at least, whatever the type of PyTensor's constants."""
     return function(first.astype(np.promote_types(first.dtype, float), copy=False), second)
-
-
-def _raised(exponent: float, base: NDArray[Any]) -> NDArray[Any]:
-    return _extended(operator.pow, base, exponent)
 
 
 def _side_by_side(*parts: NDArray[Any]) -> NDArray[Any]:
@@ -210,19 +217,24 @@ def _sum_runs(
     return sums
 
 
+def steps(results: Sequence[Numbers], skipped: Container[Varying] = ()) -> list[Varying]:
+    """What the results are computed from, in order. The walk stops at the `skipped` ones."""
+    found: set[Varying] = set()
+    pending = list(results)
+    while pending:
+        if isinstance(step := pending.pop(), Varying) and step not in found and step not in skipped:
+            found.add(step)
+            pending += step.arguments
+    return sorted(found, key=operator.attrgetter("serial"))
+
+
 class Tape:
     """Computes some arrays at many values of the scalars."""
 
     def __init__(self, results: Sequence[Numbers]) -> None:
         self._results = results
-        steps: set[Varying] = set()
-        pending = list(results)
-        while pending:
-            if isinstance(step := pending.pop(), Varying) and step not in steps:
-                steps.add(step)
-                pending += step.arguments
-        self._steps = sorted(steps, key=operator.attrgetter("serial"))
-        self.entries = sum(map(len, [*steps, *results]))
+        self._steps = steps(results)
+        self.entries = sum(map(len, [*self._steps, *results]))
 
     def __call__(self, scalars: Array) -> list[NDArray[Any]]:
         """(K, scalars) to (K, size) arrays. They hold NaN where a matrix could not be factored."""

@@ -27,18 +27,17 @@ class Scalar:
 
 
 @dataclass(frozen=True, eq=False)
-class Conditional[Statement]:
+class Conditional:
     """p(s, x, y) = p(s) p(x, y | s), where x is Gaussian given the k scalars s.
 
-    `layout` holds every variable, the scalars among them, in any order. `given` maps the scalars' values,
-    (k,), to the statement of the other variables, in that same order. `log_prior` maps (K, k) values to
+    `layout` holds every variable, the scalars among them, in any order. `log_prior` maps (K, k) values to
     (K,), on the scalars' own scale. `proper` is false if any prior is flat, so that there is no evidence.
+    p(x, y | s) is left to a `GaussianFamily`.
     """
 
     layout: Layout
     scalars: tuple[Scalar, ...]
     log_prior: Callable[[Array], Array]
-    given: Callable[[Array], Statement]
     proper: bool = True
 
     def __post_init__(self) -> None:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from truepost.layout import Array, Indices, Layout
 
 
@@ -40,6 +42,13 @@ class Quadratic:
     @property
     def size(self) -> int:
         return self.free.size + self.links
+
+    @property
+    def carriers(self) -> Indices:
+        """Where the free entries lie in `layout`. Each free variable is the leading block of its namesake."""
+        places = self.layout.split(np.arange(self.layout.size, dtype=float))
+        blocks = [places[v.name][tuple(map(slice, v.shape))] for v in self.free.variables]
+        return np.concatenate([[], *map(np.ravel, blocks)]).astype(np.intp)
 
     @property
     def sections(self) -> tuple[slice, slice, slice, slice]:

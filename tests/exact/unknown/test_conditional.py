@@ -5,6 +5,7 @@ import pytest
 from scalar_oracles import (
     Linear,
     Solved,
+    Stated,
     brute_force,
     gauss_legendre,
     half_cauchy,
@@ -17,15 +18,14 @@ from scalar_oracles import (
 from scipy import stats
 
 from truepost import NotExactError
-from truepost.exact.unknown import solve_conditional
 from truepost.layout import Layout, Variable
-from truepost.statements.conditional import Conditional, Scalar
+from truepost.statements.conditional import Scalar
 
 ONE, TWO = Layout((Variable("a", (1,)),)), Layout((Variable("a", (2,)),))
 
 
 def with_scalar(scalar, layout, log_prior, given):
-    return Conditional(Layout((Variable(scalar.name, ()), *layout.variables)), (scalar,), log_prior, given)
+    return Stated(Layout((Variable(scalar.name, ()), *layout.variables)), (scalar,), log_prior, given)
 
 
 def flat(values):
@@ -41,7 +41,7 @@ def test_eight_schools_is_within_its_error_estimate(groups, unit):
 
 def test_one_scalar_takes_about_a_hundred_solves():
     solved = []
-    solve_conditional(schools(), lambda model: solved.append(model) or Solved(model))
+    solve(schools(), lambda model: solved.append(model) or Solved(model))
     assert len(solved) <= 110
 
 
@@ -120,14 +120,14 @@ def test_a_solver_that_gives_out_is_counted_in_the_error():
             raise NotExactError("too small")
         return Solved(model)
 
-    whole, cut = solve(schools()), solve_conditional(schools(), partial(fragile, 1e-6))
+    whole, cut = solve(schools()), solve(schools(), partial(fragile, 1e-6))
     assert 0 < abs(cut.log_evidence - whole.log_evidence) <= cut.error
     white = np.random.default_rng(1).normal(size=(200, 10))
     np.testing.assert_allclose(cut.whiten(whole.unwhiten(white)), white, atol=1e-3)
     assert np.isfinite(cut.whiten(np.where(np.arange(10) == 1, 1e-9, 0.0))).all()
     assert np.isfinite(cut.unwhiten(np.full(10, -9.0))).all()
     with pytest.raises(NotExactError, match="cannot be solved there"):
-        solve_conditional(schools(), partial(fragile, 1e-2))
+        solve(schools(), partial(fragile, 1e-2))
 
 
 def test_a_jump_in_the_density_is_refused():

@@ -1,6 +1,6 @@
 """Exact posteriors where a noise scale, or another scalar or two, is unknown."""
 
-from truepost.exact.unknown.conditional import integrate, solve_conditional
+from truepost.exact.unknown.conditional import integrate
 from truepost.exact.unknown.noise import solve_unknown
 
-__all__ = ["integrate", "solve_conditional", "solve_unknown"]
+__all__ = ["integrate", "solve_unknown"]

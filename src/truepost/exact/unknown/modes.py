@@ -3,7 +3,7 @@
 Everything here is in the real coordinates of `Support`, where a step of 1 is about a factor of e.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -24,6 +24,9 @@ ABYSS = 1000.0
 # A tail that falls more slowly than this, in log density per unit, counts as one that does not fall.
 FLAT_SLOPE = 0.02
 
+# A local maximum of a scan: its place, its height, and the scan's spacing there.
+type Summit = tuple[Array, float, Array]
+
 
 @dataclass(frozen=True, eq=False)
 class Mode:
@@ -40,14 +43,19 @@ class Mode:
 
 def find_modes(density: ScalarDensity, typical: Array) -> list[Mode]:
     """Climbs from `typical`, and then from every summit of a wide scan. The highest mode comes first."""
-    first = _climb(density, _start(density, typical), np.ones(len(typical)), [])
+    first = _climb(density, *_start(density, typical), np.ones(len(typical)), [])
     assert first is not None
     modes = [first]
-    for summit, gap in _summits(density, modes[0].point, typical):
-        mode = _climb(density, summit, gap / 2, modes)
-        if mode is not None and mode not in modes:
-            modes.append(mode)
-    return sorted(modes, key=lambda mode: -mode.log_density)
+    for refinements, (summits, is_settled) in enumerate(_scans(density, first.point, typical)):
+        known = len(modes)
+        for summit, height, gap in summits:
+            mode = _climb(density, summit, height, gap / 2, modes)
+            if mode is not None and mode not in modes:
+                modes.append(mode)
+        # A slanting ridge shows ever more summits to a finer scan, but they all lead to one mode.
+        if is_settled or (refinements and len(modes) == known):
+            return sorted(modes, key=lambda mode: -mode.log_density)
+    raise NotExactError(f"the posterior of {_names(density.supports)} has more modes than can be resolved")
 
 
 def refuse_heavy_tails(
@@ -56,14 +64,13 @@ def refuse_heavy_tails(
     """Follows rays far out, where a tail that diverges shows even if it starts too low to be integrated."""
     centre = modes[0].point
     radius = REACH + np.abs(np.array([typical, *(mode.point for mode in modes)]) - centre).max()
-    _, (mean,), (sd,) = density.with_moments(centre[None])
-    floor = sd**2 + (1e-12 * np.abs(mean).max()) ** 2 + np.finfo(float).tiny
     rays = _stencil(len(centre))[1:]
     # Where the solver gives out, the ray is judged nearer in.
     while len(rays) and radius > REACH / 2:
         points = centre + rays[:, None] * [[0.85 * radius], [radius]]
-        logs, means, sds = density.with_moments(points.reshape(-1, len(centre)))
-        falls = logs[::2] - logs[1::2] - FLAT_SLOPE * 0.15 * radius
+        logs, means, sds = density.with_moments(np.vstack([*points, centre]))
+        mean, floor = means[-1], sds[-1] ** 2 + (1e-12 * np.abs(means[-1]).max()) ** 2 + np.finfo(float).tiny
+        falls = logs[:-1:2] - logs[1::2] - FLAT_SLOPE * 0.15 * radius
         for i in np.flatnonzero(np.isfinite(falls)):
             if falls[i] <= 0:
                 raise _improper(density.supports, rays[i])
@@ -81,30 +88,32 @@ def refuse_heavy_tails(
 
 def refuse_perfect_fit(density: ScalarDensity, mode: Mode, typical: Array) -> None:
     """Where the data fit exactly, a noise scale shrinks until rounding passes for noise and stops it."""
+    if not (shrunk := mode.point < typical - REACH / 2).any():
+        return
     _, (mean,), (sd,) = density.with_moments(mode.point[None])
-    shrunk = mode.point < typical - REACH / 2
-    if shrunk.any() and ((sd > 0) & (sd < 16 * np.finfo(float).eps * np.abs(mean))).any():
+    if ((sd > 0) & (sd < 16 * np.finfo(float).eps * np.abs(mean))).any():
         raise _improper(density.supports, np.where(shrunk, -1.0, 0.0))
 
 
-def _start(density: ScalarDensity, typical: Array) -> Array:
-    if np.isfinite(density(typical[None])[0]):
-        return typical
+def _start(density: ScalarDensity, typical: Array) -> tuple[Array, float]:
+    if np.isfinite(height := density(typical[None])[0]):
+        return typical, height
     points = typical + np.array(list(product(np.arange(-48.0, 49, 6), repeat=len(typical))))
     logs = density(points)
     if np.isnan(logs).all():
         density.family.at(to_values(density.supports, typical))  # The solver's own refusal says more.
         raise NotExactError(f"the density is not finite at any value of {_names(density.supports)} tried")
-    return points[np.nanargmax(logs)]
+    return points[np.nanargmax(logs)], np.nanmax(logs)
 
 
-def _climb(density: ScalarDensity, start: Array, step: Array, known: Sequence[Mode]) -> Mode | None:
+def _climb(
+    density: ScalarDensity, start: Array, height: float, step: Array, known: Sequence[Mode]
+) -> Mode | None:
     """A pattern search with Newton steps. It needs the mode only to a fraction of an sd.
 
     A climb that finds no top is refused, unless it ends far below a known mode: that gives None.
     """
-    stencil = _stencil(len(start))
-    point, height = start, density(start[None])[0]
+    point, stencil = start, _stencil(len(start))
     for _ in range(MAX_CLIMB_STEPS):
         for mode in known:
             if mode.covers(point, height):
@@ -148,12 +157,12 @@ def _fit_quadratic(logs: Array) -> tuple[Array, Array | None, Array]:
     return drop, cov @ gradient, np.sqrt(np.abs(np.diag(cov)))
 
 
-def _summits(density: ScalarDensity, centre: Array, typical: Array) -> list[tuple[Array, Array]]:
-    """The local maxima of a scan, each with the scan's spacing there.
+def _scans(density: ScalarDensity, centre: Array, typical: Array) -> Iterator[tuple[list[Summit], bool]]:
+    """The local maxima of ever finer scans, and whether their count has settled.
 
     The density of a scale has basins about as wide as they are far apart, so the spacing grows with the
-    distance. A bounded or real scalar, such as a frequency, can have any number: its scan is even, and is
-    made finer until the count of summits settles.
+    distance. A bounded or real scalar, such as a frequency, can have any number: its scan is even, and
+    only that is made finer.
     """
     k = len(centre)
     even = [support.ends != 1 for support in density.supports]
@@ -172,12 +181,11 @@ def _summits(density: ScalarDensity, centre: Array, typical: Array) -> list[tupl
         count = (is_summit & ((logs > logs.max() - ABYSS) | (np.abs(points) <= 3).all(-1))).sum()
         if is_summit.sum() > MAX_SUMMITS:
             break
-        if not any(even) or count in (1, previous):
-            gaps = np.stack(np.meshgrid(*map(np.gradient, axes), indexing="ij"), axis=-1)
-            return list(zip(points[is_summit], gaps[is_summit], strict=True))
+        gaps = np.stack(np.meshgrid(*map(np.gradient, axes), indexing="ij"), axis=-1)
+        summits = list(zip(points[is_summit], logs[is_summit], gaps[is_summit], strict=True))
+        yield summits, not any(even) or count in (1, previous)
         previous = count
         axes = [np.union1d(a, (a[1:] + a[:-1]) / 2) if e else a for a, e in zip(axes, even, strict=True)]
-    raise NotExactError(f"the posterior of {_names(density.supports)} has more modes than can be resolved")
 
 
 def _stencil(k: int) -> Array:

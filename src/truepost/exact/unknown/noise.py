@@ -42,14 +42,13 @@ def solve_unknown(model: Regression | Trajectory, method: str | None = None) -> 
     return integrate(_conditional(model, spectral.data_scale), spectral, RegressionMixture)
 
 
-def _conditional(model: Regression | Trajectory, data_scale: float) -> Conditional[Regression | Trajectory]:
+def _conditional(model: Regression | Trajectory, data_scale: float) -> Conditional:
     priors = model.unknowns
     flat_coefficients = isinstance(model, Regression) and model.prior_cov is None
     return Conditional(
         layout=model.layout,
         scalars=tuple(as_scalar(name, prior, data_scale) for name, prior in priors.items()),
         log_prior=partial(log_prior, tuple(priors.values())),
-        given=partial(_given, model),
         proper=not flat_coefficients and all(prior.family != "flat" for prior in priors.values()),
     )
 

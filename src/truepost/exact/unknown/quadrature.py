@@ -23,7 +23,7 @@ from truepost.posterior.rule import Rule
 ERROR_LIMIT = {1: 1e-5, 2: 1e-4}
 NEGLIGIBLE = {1: 1e-11, 2: 1e-8}
 MAX_NODES = {1: 8_000, 2: 60_000}
-# How many nodes the rule spreads by at a time. A solver that is vectorised pays by the batch.
+# How many nodes the rule spreads by at a time.
 STRIDE = {1: 4, 2: 1}
 # The first step and the reach, in sds at the mode, and the longest first step in u.
 STEP, REACH, LONGEST_STEP = 0.35, 3.0, 0.2
@@ -80,6 +80,7 @@ class _Lattice:
 
     def __init__(self, density: ScalarDensity, modes: Sequence[Mode]) -> None:
         self.density, self.k, self.halvings = density, len(density.supports), 0
+        self.stride = STRIDE[self.k] * (2 if self.k == 1 and density.family.pays_by_the_batch else 1)
         points = np.array([mode.point for mode in modes])
         self.centre, self.top = points[0], max(mode.log_density for mode in modes)
         self.reach = np.maximum(REACH * modes[0].sd, np.abs(points - self.centre).max(0))
@@ -93,12 +94,12 @@ class _Lattice:
         # Sums of w, w (m - origin), w (m - origin)² and w sd², apart for even and odd nodes on each axis.
         self.sums = np.zeros((2,) * self.k + (4, len(self.origin)))
         nearest = np.rint(np.arcsinh((points - self.centre) / self.reach) / self.step).astype(np.intp)
-        self._add(self._unseen(nearest, 4 * STRIDE[self.k]))
+        self._add(self._unseen(nearest, 4 * self.stride))
 
     def spread(self) -> bool:
         """Adds the neighbours of every node that matters. False if that takes too many."""
         while len(self._unseen(live := self.nodes[self._shares() > self._negligible], 1)):
-            new = self._unseen(live, STRIDE[self.k])
+            new = self._unseen(live, self.stride)
             if len(self.nodes) + len(new) > MAX_NODES[self.k]:
                 return False
             self._add(new)

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,20 +20,8 @@ COMPARISONS = {"LT", "LE", "GT", "GE", "EQ", "NEQ", "Sign", "IsNan", "IsInf"}
 KINKED = {"Abs", "Maximum", "Minimum", "Clip"}
 
 
-@dataclass(frozen=True)
-class _Operation:
-    """A node without its graph, which a posterior should neither keep alive nor pickle."""
-
-    op: Any
-    inputs: list[Any]
-    outputs: list[Any]
-
-    @classmethod
-    def of(cls, node: Any) -> "_Operation":
-        return cls(node.op, [v.type for v in node.inputs], [v.type for v in node.outputs])
-
-    def node(self) -> Any:
-        return Apply(self.op, [make() for make in self.inputs], [make() for make in self.outputs])
+# A node's op and the types of its inputs and outputs. The node itself would keep its whole graph alive.
+type Operation = tuple[Any, tuple[Any, ...], tuple[Any, ...]]
 
 
 def op_name(op: Any) -> str:
@@ -60,7 +47,7 @@ def entrywise(node: Any, forms: Sequence[Form]) -> Form:
     if name in ("EQ", "NEQ", "IsNan", "IsInf") and _asks_if_finite(moving, steady):
         known = frozenset([CONSTANT])
     return fixed(
-        varying.compute(partial(_entrywise, _Operation.of(node)), arguments, known, name), forms[0].shape
+        varying.compute(partial(_entrywise, _detached(node)), arguments, known, name), forms[0].shape
     )
 
 
@@ -87,7 +74,7 @@ def any_other(node: Any, inputs: Sequence[Any]) -> list[Form]:
     """A node that is evaluated afresh for each value of the scalars."""
     forms = {place: value for place, value in enumerate(inputs) if isinstance(value, Form)}
     steady = [None if place in forms else value for place, value in enumerate(inputs)]
-    run = partial(_run, _Operation.of(node), steady, {place: form.shape for place, form in forms.items()})
+    run = partial(_run, _detached(node), steady, {place: form.shape for place, form in forms.items()})
     arguments = [form.offsets for form in forms.values()]
     return [
         fixed(
@@ -114,8 +101,17 @@ def _asks_if_finite(moving: list[Varying], steady: list[NDArray[Any]]) -> bool:
     )
 
 
-def _entrywise(operation: _Operation, *arguments: NDArray[Any]) -> NDArray[Any]:
-    return perform(operation.node(), np.broadcast_arrays(*arguments))[0]
+def _detached(node: Any) -> Operation:
+    return node.op, tuple(v.type for v in node.inputs), tuple(v.type for v in node.outputs)
+
+
+@lru_cache
+def _node(op: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> Any:
+    return Apply(op, [make() for make in inputs], [make() for make in outputs])
+
+
+def _entrywise(operation: Operation, *arguments: NDArray[Any]) -> NDArray[Any]:
+    return perform(_node(*operation), np.broadcast_arrays(*arguments))[0]
 
 
 def _stacked(function: Callable[..., Any], shapes: Sequence[Shape], *arguments: NDArray[Any]) -> NDArray[Any]:
@@ -124,12 +120,12 @@ def _stacked(function: Callable[..., Any], shapes: Sequence[Shape], *arguments: 
 
 
 def _run(
-    operation: _Operation, steady: list[Any], shapes: dict[int, Shape], *arguments: NDArray[Any]
+    operation: Operation, steady: list[Any], shapes: dict[int, Shape], *arguments: NDArray[Any]
 ) -> list[Any]:
     inputs = list(steady)
     for (place, shape), argument in zip(shapes.items(), arguments, strict=True):
         inputs[place] = argument.reshape(shape)
-    return Walk({}).apply(operation.node(), inputs)
+    return Walk({}).apply(_node(*operation), inputs)
 
 
 def _each(run: Callable[..., list[Any]], index: int, *arguments: NDArray[Any]) -> NDArray[Any]:

@@ -170,10 +170,11 @@ def test_a_variance_that_underflows_spoils_nothing():
     assert long.rank == 2
 
 
-def test_a_conserved_total_is_read_once():
+@pytest.mark.parametrize("variance", [1, 1e12])
+def test_a_conserved_total_is_read_once(variance):
     steps, exchange = 300, np.array([[2, -1, -1], [-1, 2, -1], [-1, -1, 2]]) / 7
     y = np.column_stack([np.full(steps, 0.3), np.random.default_rng(0).normal(size=steps)])
-    model = Trajectory(y, np.eye(3) - exchange / 3, exchange, [[1, 1, 1], [1, 0, 0]], [0, 1], 0, 1)
+    model = Trajectory(y, np.eye(3) - exchange / 3, exchange, [[1, 1, 1], [1, 0, 0]], [0, 1], 0, variance)
     y[1:, 0] = np.nan
     always, once = solve_known(model), solve_known(replace(model, y=y))
     assert_allclose(always.step_cov, once.step_cov, atol=1e-10)
@@ -188,8 +189,12 @@ def test_the_last_series_of_a_redundant_set_is_the_one_left_out(order):
     assert evidence == pytest.approx(multivariate_normal(cov=R[:2, :2]).logpdf(y[:2]))
 
 
-def test_a_diffuse_prior_that_the_readings_narrow_needs_no_extended_precision():
-    assert solved("diffuse and sharp")[0]._precise.beliefs.dtype == float
+@pytest.mark.parametrize("variance", [1, 1e12])
+def test_a_diffuse_prior_that_the_readings_narrow_needs_no_extended_precision(variance):
+    model = Trajectory(np.arange(5.0), [[1, 1], [0, 1]], 1, [1, 0], 1e-10, 0, [1e12, variance])
+    exact = solve_known(model)
+    assert exact._extended is None
+    assert_exact(exact.flat_mean, exact.cov(), true_trajectory(model))
 
 
 def test_whitening_is_smooth_in_the_noise():

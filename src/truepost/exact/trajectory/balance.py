@@ -14,7 +14,7 @@ from truepost.layout import Array
 
 def balanced(system: System) -> System:
     """Its means are all zero."""
-    state_unit, reading_unit = _natural_units(system)
+    state_unit, reading_unit = natural_units(system)
 
     def resized(root: Array) -> Array:
         sizes = (np.abs(root) / state_unit).max(-1, keepdims=True)
@@ -29,7 +29,7 @@ def balanced(system: System) -> System:
     )
 
 
-def _natural_units(system: System) -> tuple[Array, Array]:
+def natural_units(system: System) -> tuple[Array, Array]:
     """The units that bring the matrices' non-zero entries nearest to 1, by least squares on their logs."""
     A, G, C = (np.abs(stack).max(0, initial=0) for stack in (system.A, system.G, system.C))
     m, n = C.shape

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truepost.arrays import read_only
-from truepost.exact.trajectory.balance import balanced
+from truepost.exact.trajectory.balance import balanced, natural_units
 from truepost.exact.trajectory.filter import CANCELLED
 from truepost.exact.trajectory.forward import Forward, forward, kernel_size, operations, run, system_of
 from truepost.exact.trajectory.posterior import TrajectoryPosterior
@@ -144,11 +144,22 @@ def _outruns_float64(found: Forward, means: Array, covs: Array) -> bool:
     if found.sharpness < MAX_SHARPNESS or np.longdouble().itemsize == 8:
         return False
     sd = np.sqrt(covs.diagonal(0, 1, 2))
-    # The errors lie along the wide sources, so they go if later readings narrow all of those.
-    stays_wide = len(sd.T) > 1 and (sd * found.sharpness > MAX_SHARPNESS * found.widest_sd).any()
     filtered = np.abs(found.beliefs[:, 0] + found.centre)
     mean_cancels = (sd > 0) & (filtered > np.maximum(MAX_SHARPNESS * sd, 4 * np.abs(means)))
-    return bool(stays_wide or mean_cancels.any())
+    return bool(mean_cancels.any()) or _stays_wide(found, sd.max(0))
+
+
+def _stays_wide(found: Forward, sd: Array) -> bool:
+    """The errors lie along the wide sources, so they go if later readings narrow all of those."""
+    is_kept = sd * found.sharpness > MAX_SHARPNESS * found.widest_sd
+    if len(sd) == 1 or not is_kept.any():
+        return False
+    # A state may also keep an sd that was never wide. The units are rough, so this test has a margin.
+    system, (state_unit, reading_unit) = found.system, natural_units(found.system)
+    noise = np.where(system.noise_sd > 0, system.noise_sd, found.innovation_sds) / reading_unit
+    return bool(
+        (is_kept & (sd / state_unit > MAX_SHARPNESS / 50 * noise[noise > 0].min(initial=np.inf))).any()
+    )
 
 
 def _smooth(found: Forward, keep_roots: bool = False) -> tuple[Array, Array, Array]:

@@ -47,11 +47,16 @@ def power_summary(study: PowerStudy) -> Table:
             [getattr(row, name) for row in members] for name in ("fail", "inconclusive", "arviz", "rtol")
         )
         fail, *others = (Rate.pooled(column) for column in columns)
-        extreme = max if members[0].expect == "no fail" else min
-        worst = extreme((row.fail for row in members), key=lambda rate: rate.count / rate.repeats)
+        worst = max(map(_unwanted, members), key=lambda rate: rate.count / rate.repeats)
         rows.append([group, members[0].expect, _rate(fail), _count(worst), *map(_percent, others)])
-    header = ["cases", "wanted", "fail", "worst case", "inconclusive", "ArviZ recipe", "rtol=0.1"]
+    header = ["cases", "wanted", "fail", "unwanted, worst case", "inconclusive", "ArviZ recipe", "rtol=0.1"]
     return Table(header, rows, text_columns=2)
+
+
+def _unwanted(row: PowerRow) -> Rate:
+    fail, repeats = row.fail.count, row.fail.repeats
+    counts = {"no fail": fail, "fail": repeats - fail, "no pass": repeats - fail - row.inconclusive.count}
+    return Rate.of(counts[row.expect], repeats)
 
 
 def _blocks(study: PowerStudy) -> Iterator[Block]:

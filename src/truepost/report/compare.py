@@ -43,7 +43,7 @@ def write_comparison(
                 panel(f"{model}: error of the {moment}", partial(plot_errors, rows, moment), size)
                 for moment in ("mean", "covariance")
             ]
-            blocks += [Paragraph(f"The closed form took {1000 * seconds:.2g} ms."), Figure(images)]
+            blocks += [Paragraph(f"The closed form took {_number(1000 * seconds)} ms."), Figure(images)]
         for row in rows:
             k = row.score.pareto_k if row.score else None
             finding = row.score.finding if row.score else None

@@ -136,7 +136,8 @@ def _compile_mode(
         try:
             upper = scipy.linalg.cholesky(curvature(mode))
         except np.linalg.LinAlgError:
-            raise RuntimeError("the Laplace approximation found no mode with a definite Hessian") from None
+            message = "found no mode with a definite Hessian; a funnel has none, unless it is non-centred"
+            raise RuntimeError(message) from None
         root = scipy.linalg.solve_triangular(upper, np.eye(len(mode)))
         if not np.linalg.norm(root.T @ density(mode)[1]) < 1e-3:  # the Newton step, in sds
             raise RuntimeError("the Laplace approximation's search for the mode did not converge")

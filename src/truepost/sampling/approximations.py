@@ -136,7 +136,7 @@ def _compile_mode(
         try:
             upper = scipy.linalg.cholesky(curvature(mode))
         except np.linalg.LinAlgError:
-            message = "found no mode with a definite Hessian; a funnel has none, unless it is non-centred"
+            message = "found no mode with a definite Hessian; the density may rise without limit in a funnel"
             raise RuntimeError(message) from None
         root = scipy.linalg.solve_triangular(upper, np.eye(len(mode)))
         if not np.linalg.norm(root.T @ density(mode)[1]) < 1e-3:  # the Newton step, in sds

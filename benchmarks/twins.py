@@ -5,6 +5,7 @@ warm-up. Each figure is the median over the seeds. Usage: python benchmarks/twin
 """
 
 import sys
+import time
 from dataclasses import replace
 from statistics import median
 
@@ -68,7 +69,8 @@ def ess_per_second(run, exact):
 
 if __name__ == "__main__":
     print("| case | as usually written | auto | ratio | goal |\n|---|---:|---:|---:|---:|")
-    for name in sys.argv[1:] or CASES:
+    chosen = sys.argv[1:] or [*CASES, "tracking-2000"]
+    for name in (name for name in chosen if name in CASES):
         make, goal = CASES[name]
         model = make()
         exact = truepost.solve(model)
@@ -76,3 +78,7 @@ if __name__ == "__main__":
             ess_per_second(runner(m, "nutpie", "auto"), exact) for m in (as_usually_written(model), model)
         )
         print(f"| {name} | {usual:,.0f} | {auto:,.0f} | {auto / usual:.1f}x | {goal}x |", flush=True)
+    if "tracking-2000" in chosen:
+        model, start = tracking(2000), time.perf_counter()
+        verdict = truepost.validate(model).verdict
+        print(f"\n`validate` at 2,000 steps, on all cores: {verdict} in {time.perf_counter() - start:.0f} s")

@@ -120,6 +120,14 @@ def test_compare_runs_on_a_dask_cluster_and_resumes_without_it(command):
     assert command("compare line --methods exact --json")[1] == out
 
 
+def test_power_and_lessons_write_their_pages(command, tmp_path):
+    status, out, _ = command("power --only NaN --repeats 10 --workers 1 --json")
+    assert (status, json.loads(out)["power"]["rows"][0]["fail"]["count"]) == (0, 2)
+    assert (tmp_path / "truepost-report/power/report.md").exists()
+    status, out, _ = command("lessons line --json")
+    assert (status, (tmp_path / json.loads(out)["index"]).exists()) == (0, True)
+
+
 def test_solving_loads_no_heavy_library():
     heavy = {"pymc", "arviz", "xarray", "matplotlib", "pandas"}
     code = "import sys; from truepost.cli import main; main(['solve', 'nile'])"

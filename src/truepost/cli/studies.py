@@ -49,7 +49,8 @@ def power(arguments: Namespace) -> Answer:
     with _execution(arguments) as execution:
         study = power(arguments.repeats, arguments.seed, only=tuple(arguments.only or ()), **execution)
     page, shown = write_power(study, arguments.out), power_summary(study)
-    text = f"{table(shown.header, shown.rows, shown.text_columns)}\n\n{lines(f'Report: {page}')}"
+    errors = [f"{case}: {error}" for case, error in study.errors.items()]
+    text = f"{table(shown.header, shown.rows, shown.text_columns)}\n\n{lines(*errors, f'Report: {page}')}"
     return Answer(lambda: text, lambda: power_to_dict(study))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from truepost.report.folder import write_page
 from truepost.report.page import Block, Heading, Markdown, Page, Paragraph, Table
-from truepost.report.stored import plain
+from truepost.report.stored import FORMAT_VERSION, plain
 from truepost.studies.power import PowerRow, PowerStudy, Rate
 
 _ABOUT = """
@@ -36,7 +36,7 @@ def write_power(study: PowerStudy, out_dir: str | os.PathLike[str]) -> Path:
 
 
 def power_to_dict(study: PowerStudy) -> dict[str, Any]:
-    return {"power": plain(study)}
+    return {"format_version": FORMAT_VERSION, "power": plain(study)}
 
 
 def power_summary(study: PowerStudy) -> Table:

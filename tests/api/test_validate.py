@@ -68,6 +68,16 @@ def test_one_bad_run_is_not_a_failure():
     assert (result.verdict, result.run.rounds) == ("pass", 3)
 
 
+def test_a_later_run_cannot_excuse_a_nan():
+    def nan_at_first(logp, grad, start, draws, rng):
+        chain = toy_samplers.independent(logp, grad, start, draws, rng)
+        chain[0] += np.nan if draws == 1000 else 0
+        return chain
+
+    result = truepost.validate(LINE, sampler=nan_at_first)
+    assert (result.verdict, result.run.rounds) == ("fail", 1)
+
+
 def test_an_inconclusive_run_is_extended_within_the_budget():
     extended = truepost.validate(LINE, sampler=toy_samplers.sticky, max_draws=100_000)
     assert extended.verdict == "pass"

@@ -20,6 +20,8 @@ MAX_RUNS = 5
 # By default a run grows to at most this many times its first length, and to at most this many numbers.
 MAX_GROWTH = 16
 MAX_NUMBERS = 2**27
+# No right sampler gives these by chance, so a later run cannot excuse them.
+IMPOSSIBLE = {"not finite", "support"}
 
 
 def validate(
@@ -65,7 +67,7 @@ def validate(
         result = check(sampled.draws, exact, alpha=level, tolerance=tolerance)
         verdicts.append(result.verdict)
         record = replace(record, rounds=len(verdicts), seconds=record.seconds + sampled.seconds)
-        if settled(verdicts):
+        if settled(verdicts) or any(finding.kind in IMPOSSIBLE for finding in result.findings):
             return replace(result, run=record, **about)
         if result.verdict == "inconclusive" and "fail" not in verdicts:
             if result.draws_needed is None:  # more draws would not help

@@ -106,9 +106,8 @@ def numpyro_nuts(target: Target) -> Runner:
                 state = kernel.sample(state, (), {})
                 return state, (state.z, state.num_steps, state.diverging)
 
-            return jax.lax.scan(step, kernel.init(key, NUMPYRO_WARMUP, start), length=NUMPYRO_WARMUP + draws)[
-                1
-            ]
+            first = kernel.init(key, NUMPYRO_WARMUP, start)
+            return jax.lax.scan(step, first, length=NUMPYRO_WARMUP + draws)[1]
 
         start = time.perf_counter()
         compiled = jax.jit(chain).lower(jax.random.PRNGKey(0), target.flatten(target.point)).compile()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from decimal import ROUND_CEILING, Context
+from decimal import ROUND_CEILING, Context, Decimal
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,6 +11,11 @@ from truepost.statements.regression import Regression
 from truepost.statements.trajectory import Trajectory
 
 Verdict = Literal["pass", "fail", "inconclusive"]
+
+
+def rounded_up(bound: float) -> Decimal:
+    """To two digits, so that what is printed is still a bound."""
+    return Context(prec=2, rounding=ROUND_CEILING).create_decimal(str(bound))
 
 
 @dataclass(frozen=True)
@@ -129,8 +134,7 @@ class Result:
     def __str__(self) -> str:
         head = f"{self.name}: {self.verdict}"
         if self.verdict == "pass" and self.bound is not None:
-            rounded_up = Context(prec=2, rounding=ROUND_CEILING).create_decimal(str(self.bound))
-            head += f", with errors of at most {rounded_up:f} posterior sd"
+            head += f", with errors of at most {rounded_up(self.bound):f} posterior sd"
         return "\n".join([head, *(f"  - {finding}" for finding in self.findings)])
 
     def __repr__(self) -> str:

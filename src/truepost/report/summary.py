@@ -7,7 +7,7 @@ import numpy as np
 
 from truepost.report.page import Outcome, Table
 from truepost.report.sketch import error_sizes
-from truepost.results import Diagnostics, Moments, Result
+from truepost.results import Diagnostics, Moments, Result, rounded_up
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,15 +38,9 @@ def _sentence(result: Result) -> str:
         "inconclusive": f"{draws} are not enough for a verdict.",
     }[result.verdict]
     if result.bound is not None and math.isfinite(result.bound):
-        bound = _rounded_up(result.bound)
+        bound = float(rounded_up(result.bound))
         sentence += f" The error bound is {bound:g} sd for a mean, {100 * bound:g}% for an sd."
     return sentence
-
-
-def _rounded_up(bound: float) -> float:
-    """To two digits, so that what is printed is still a bound."""
-    step = 10.0 ** (math.floor(math.log10(bound)) - 1) if bound > 0 else 1
-    return math.ceil(round(bound / step, 9)) * step
 
 
 def _shown_entries(moments: Moments) -> list[int]:

@@ -1,6 +1,7 @@
 """Users' arguments as checked, read-only float arrays. Every error names the argument and the step."""
 
 import math
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,14 @@ def as_floats(name: str, value: Any, *, gaps: bool = False) -> Array:
             where = np.argwhere(bad)[0].tolist()
             raise ValueError(f"{name}{where or ''} is {array[tuple(where)]}, but must be finite")
     return read_only(array)
+
+
+def require_counts(**counts: Any) -> None:
+    """Each is a whole number from 1, but for `seed`, which may be 0."""
+    for name, count in counts.items():
+        least = 0 if name == "seed" else 1
+        if not isinstance(count, Integral) or int(count) < least:
+            raise ValueError(f"{name} must be a whole number, at least {least}; got {count!r}")
 
 
 def _float_copy(value: Any) -> Array:

@@ -1,12 +1,12 @@
 """From any kind of model to draws."""
 
 from functools import lru_cache
-from numbers import Integral
 from typing import Any
 
 import xarray as xr
 
 from truepost.api.models import Statement, require_model
+from truepost.arrays import require_counts
 from truepost.sampling.custom import UserSampler
 from truepost.sampling.methods import compile_sampler, sampler_name
 from truepost.sampling.target import Request, Runner, Target
@@ -33,13 +33,6 @@ def sample(
     attrs = sampled.draws["posterior"].attrs
     attrs.update(sampler=sampler_name(sampler), sampling_time=sampled.seconds, **sampled.extras)
     return sampled.draws
-
-
-def require_counts(**counts: Any) -> None:
-    for name, count in counts.items():
-        least = 0 if name == "seed" else 1
-        if not isinstance(count, Integral) or int(count) < least:
-            raise ValueError(f"{name} must be a whole number, at least {least}; got {count!r}")
 
 
 def runner(model: Any, sampler: str | UserSampler, parameterisation: str) -> Runner:

@@ -9,8 +9,9 @@ import numpy as np
 from truepost.api.check import check, require_rates
 from truepost.api.check_model import check_model
 from truepost.api.models import Statement
-from truepost.api.sample import require_counts, runner, twin_target
+from truepost.api.sample import runner, twin_target
 from truepost.api.solve import solve
+from truepost.arrays import require_counts
 from truepost.results import Finding, Result, Run, Verdict
 from truepost.sampling.custom import UserSampler
 from truepost.sampling.methods import sampler_name

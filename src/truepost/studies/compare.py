@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from truepost.api.models import Statement, require_model
-from truepost.api.sample import require_counts
+from truepost.arrays import require_counts
 from truepost.io.catalogue import catalogue, load
 from truepost.sampling.custom import UserSampler
 from truepost.sampling.methods import METHODS, sampler_name

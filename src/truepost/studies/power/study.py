@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ import numpy as np
 from scipy import special
 
 from truepost.api.check import check
+from truepost.arrays import require_counts
 from truepost.studies.cells import Cell, derive_seed, run_cells
 from truepost.studies.power.cases import Case, Expectation, cases
 from truepost.studies.power.peers import arviz_recipe, rtol_check
@@ -87,9 +87,7 @@ def power(
 
     `only` keeps the cases whose "group: name" holds one of its phrases. Finished cells are saved in `folder`.
     """
-    for name, count, least in (("repeats", repeats, 1), ("seed", seed, 0)):
-        if not isinstance(count, Integral) or count < least:
-            raise ValueError(f"{name} must be a whole number, at least {least}; got {count!r}")
+    require_counts(repeats=repeats, seed=seed)
     repeats, seed = int(repeats), int(seed)
     chosen = _chosen([only] if isinstance(only, str) else list(only))
     jobs = []

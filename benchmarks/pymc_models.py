@@ -20,8 +20,8 @@ from threadpoolctl import threadpool_limits
 
 import truepost
 from truepost.api.solve_pymc import solve_reading
-from truepost.recognise.graphs import Graphs
-from truepost.recognise.reading import read
+from truepost.from_pymc.graphs import Graphs
+from truepost.from_pymc.reading import read
 
 rng = np.random.default_rng(0)
 

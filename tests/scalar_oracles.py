@@ -7,11 +7,11 @@ import numpy as np
 from scipy import stats
 from scipy.special import logsumexp
 
-from truepost.exact.unknown import integrate
+from truepost.exact.hyperparameters import integrate
+from truepost.exact.hyperparameters.family import GaussianFamily
 from truepost.layout import Layout, Variable
+from truepost.models.conditional import Conditional, Scalar
 from truepost.posterior.base import Posterior
-from truepost.posterior.family import GaussianFamily
-from truepost.statements.conditional import Conditional, Scalar
 
 # Rubin (1981), as tabled in Gelman et al., Bayesian Data Analysis.
 EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from truepost.arrays import as_covariance, as_floats
-from truepost.posterior.roots import root
+from truepost.linalg import root
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any, Literal
 
 from truepost.layout import Array, Indices, Layout
-from truepost.statements.regression import Regression
-from truepost.statements.trajectory import Trajectory
+from truepost.models.regression import Regression
+from truepost.models.trajectory import Trajectory
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 

@@ -45,7 +45,7 @@ def test_the_status_is_the_verdict_and_json_stands_alone(command, sampler, statu
 
 
 def test_a_model_fault_exits_with_1(command, monkeypatch):
-    from truepost.twins import to_pymc
+    from truepost.twins.pymc import to_pymc
 
     monkeypatch.setattr(
         "truepost.api.sample.to_pymc", lambda m, form: to_pymc(replace(m, noise_sd=0.15**2), form)

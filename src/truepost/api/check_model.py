@@ -10,21 +10,22 @@ from pymc.model.core import BaseModel
 
 from truepost.api.models import Statement
 from truepost.errors import NotExactError
-from truepost.exact.quadratic import QuadraticFamily, Solver
+from truepost.exact.hyperparameters.priors import as_scalar, log_prior
+from truepost.exact.hyperparameters.sparse_family import QuadraticFamily
+from truepost.exact.hyperparameters.spectral import SpectralFamily
 from truepost.exact.routes import solve_known
-from truepost.exact.unknown.priors import as_scalar, log_prior
-from truepost.exact.unknown.spectral import SpectralFamily
+from truepost.exact.sparse.differences import differences
+from truepost.exact.sparse.posterior import SparseGaussian
+from truepost.exact.sparse.quadratic import Solver
+from truepost.from_pymc import matching
+from truepost.from_pymc.graphs import Graphs
+from truepost.from_pymc.matching import Match, Names
+from truepost.from_pymc.probes import probe
+from truepost.from_pymc.reading import Reading, read
+from truepost.from_pymc.variables import moved
 from truepost.layout import Array
-from truepost.posterior.differences import differences
-from truepost.posterior.sparse import SparseGaussian
-from truepost.recognise import matching
-from truepost.recognise.graphs import Graphs
-from truepost.recognise.matching import Match, Names
-from truepost.recognise.probes import probe
-from truepost.recognise.reading import Reading, read
-from truepost.recognise.variables import moved
+from truepost.models.regression import Regression
 from truepost.results import Finding, Result, Verdict
-from truepost.statements.regression import Regression
 
 # Where rounding alone may move the posteriors by more sds than this, their agreement shows nothing.
 MAX_TOLERANCE = 0.1

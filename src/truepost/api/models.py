@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from truepost.statements.regression import Regression
-from truepost.statements.trajectory import Trajectory
+from truepost.models.regression import Regression
+from truepost.models.trajectory import Trajectory
 
 Statement = Regression | Trajectory
 

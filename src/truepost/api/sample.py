@@ -10,7 +10,7 @@ from truepost.arrays import require_counts
 from truepost.sampling.custom import UserSampler
 from truepost.sampling.methods import compile_sampler, sampler_name
 from truepost.sampling.target import Request, Runner, Target
-from truepost.twins import to_pymc
+from truepost.twins.pymc import to_pymc
 
 
 def sample(

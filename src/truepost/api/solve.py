@@ -22,7 +22,7 @@ def solve(model: Any, method: str | None = None) -> Any:
 
         return solve_pymc(model)
     if model.unknowns:
-        from truepost.exact.unknown import solve_unknown
+        from truepost.exact.hyperparameters import solve_unknown
 
         return solve_unknown(model, method)
     from truepost.exact.routes import solve_known

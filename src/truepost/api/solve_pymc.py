@@ -3,15 +3,16 @@
 from typing import Any
 
 from truepost.errors import NotExactError
-from truepost.exact.quadratic import QuadraticFamily, Solver
-from truepost.exact.unknown import integrate
+from truepost.exact.hyperparameters import integrate
+from truepost.exact.hyperparameters.sparse_family import QuadraticFamily
+from truepost.exact.sparse.posterior import SparseGaussian
+from truepost.exact.sparse.quadratic import Solver
+from truepost.from_pymc.graphs import Graphs
+from truepost.from_pymc.probes import probe
+from truepost.from_pymc.reading import Reading, read
 from truepost.layout import Array
+from truepost.models.conditional import Conditional
 from truepost.posterior.base import Posterior
-from truepost.posterior.sparse import SparseGaussian
-from truepost.recognise.graphs import Graphs
-from truepost.recognise.probes import probe
-from truepost.recognise.reading import Reading, read
-from truepost.statements.conditional import Conditional
 
 # What rounding may cost, with no scalar, one and two: in posterior sds for a mean, and relative for an sd.
 ACCURACY = (1e-7, 1e-5, 1e-4)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from truepost.checks.draws import Draws
-from truepost.jit import kernel
+from truepost.kernels import kernel
 from truepost.layout import Array, Indices, Layout
 from truepost.posterior.base import Posterior
 

@@ -11,9 +11,9 @@ from truepost.checks.bounds import gross_signals
 from truepost.checks.copies import copies
 from truepost.checks.draws import Draws
 from truepost.checks.evidence import gather_evidence
-from truepost.checks.findings import describe
-from truepost.checks.findings.account import coordinate_name
-from truepost.checks.findings.shapes import thin_tails
+from truepost.checks.explain import describe
+from truepost.checks.explain.account import coordinate_name
+from truepost.checks.explain.shapes import thin_tails
 from truepost.checks.precision import Errors, moment_errors
 from truepost.checks.rounding import infer_rounding
 from truepost.checks.run import Run, reduce_run

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from truepost.arrays import read_only
-from truepost.jit import Tiered, part
+from truepost.kernels import Tiered, part
 from truepost.layout import Array
 
 # What is left of a variance or a sum counts as zero below this share of it, for each term.

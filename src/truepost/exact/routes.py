@@ -3,9 +3,9 @@
 from importlib import import_module
 
 from truepost.exact.trajectory.forward import forward
+from truepost.models.regression import Regression
+from truepost.models.trajectory import Trajectory
 from truepost.posterior.base import Posterior
-from truepost.statements.regression import Regression
-from truepost.statements.trajectory import Trajectory
 
 # The first of each is the default. A route's module loads on first use, since some need SciPy.
 ROUTES = {

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from truepost.io.model_file import read_keys, read_model
 from truepost.io.text import suggestion
-from truepost.statements.regression import Regression
-from truepost.statements.trajectory import Trajectory
+from truepost.models.regression import Regression
+from truepost.models.trajectory import Trajectory
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the catalogue inside the package. An editable install leaves it in the checkout.

@@ -9,9 +9,9 @@ import numpy as np
 from truepost.io.entries import Columns, column_names, require_room, shape_of, varies
 from truepost.io.table import read_table
 from truepost.io.text import read_text, suggestion
-from truepost.statements.prior import FAMILIES
-from truepost.statements.regression import Regression
-from truepost.statements.trajectory import Trajectory
+from truepost.models.prior import FAMILIES
+from truepost.models.regression import Regression
+from truepost.models.trajectory import Trajectory
 
 MAX_MODEL_BYTES = 4 * 2**20
 

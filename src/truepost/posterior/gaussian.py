@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from truepost.arrays import as_covariance, as_floats
 from truepost.layout import Array, Indices, Layout, Variable
+from truepost.linalg import log_determinant, root, root_inverse, triangle
 from truepost.posterior.base import Posterior, white_logpdf
-from truepost.posterior.roots import log_determinant, root, root_inverse, triangle
 
 
 class DenseGaussian(Posterior):

@@ -3,9 +3,9 @@
 import numpy as np
 
 from truepost.layout import Array
-from truepost.statements.prior import Prior
-from truepost.statements.regression import Regression
-from truepost.statements.trajectory import ScaledCovariance, Trajectory
+from truepost.models.prior import Prior
+from truepost.models.regression import Regression
+from truepost.models.trajectory import ScaledCovariance, Trajectory
 
 MAX_SHOWN = 16
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from truepost.layout import Array
+from truepost.models.regression import Regression
+from truepost.models.trajectory import Trajectory
 from truepost.report.equations import equations, settings
 from truepost.results import Evidence, Moments
-from truepost.statements.regression import Regression
-from truepost.statements.trajectory import Trajectory
 
 MAX_PANELS = 4
 MAX_STEPS = 200

@@ -18,7 +18,7 @@ from truepost.sampling.target import Request
 from truepost.studies.cells import Cell, derive_seed, digest, run_cells
 from truepost.studies.fingerprints import model_fingerprint, sampler_fingerprint
 from truepost.studies.scoring import CONTROL, Score, score
-from truepost.twins import require_parameterisation
+from truepost.twins.pymc import require_parameterisation
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,8 +9,8 @@ from scipy.linalg import lapack
 
 from truepost.exact.readings import independent_readings
 from truepost.layout import Array
-from truepost.posterior.roots import triangle
-from truepost.statements.regression import Regression
+from truepost.linalg import triangle
+from truepost.models.regression import Regression
 
 # A chunk of this many numbers stays in the processor's cache.
 CHUNK_SIZE = 40_000

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from truepost.exact.regression.compress import MAX_QR_CONDITION, Rows, compress, conditions
-from truepost.jit import Tiered
+from truepost.kernels import Tiered
 from truepost.layout import Array
-from truepost.posterior.roots import diagonal_signs, root, root_inverse
-from truepost.statements.regression import Regression
+from truepost.linalg import diagonal_signs, root, root_inverse
+from truepost.models.regression import Regression
 
 # Past this, the rounding errors that a QR spreads over the rows' zeros show in the posterior.
 MAX_COMPRESSED_CONDITION = 1e9

@@ -12,9 +12,9 @@ from truepost.arrays import as_floats
 from truepost.exact.regression.compress import Rows, conditions, inverse, rows_of
 from truepost.exact.regression.fit import Fit, prior_fit
 from truepost.layout import Array, Layout
+from truepost.linalg import log_determinant, root_inverse
+from truepost.models.regression import Regression, as_noise_sd
 from truepost.posterior.gaussian import DenseGaussian
-from truepost.posterior.roots import log_determinant, root_inverse
-from truepost.statements.regression import Regression, as_noise_sd
 
 # Past this condition number, a column differs from a combination of the others by rounding alone.
 MAX_CONDITION = 1e13

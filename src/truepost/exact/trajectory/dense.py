@@ -8,10 +8,10 @@ from scipy.linalg import block_diag, cho_solve, lapack, solve_triangular
 from truepost.exact.trajectory.lifted import lift
 from truepost.exact.trajectory.posterior import TrajectoryPosterior
 from truepost.layout import Array
+from truepost.linalg import log_determinant, root
+from truepost.models.trajectory import Trajectory
 from truepost.posterior.base import white_logpdf
 from truepost.posterior.gaussian import Gaussian
-from truepost.posterior.roots import log_determinant, root
-from truepost.statements.trajectory import Trajectory
 
 # The most that a route may magnify rounding errors by. This leaves six digits.
 MAX_LOSS = 1e10

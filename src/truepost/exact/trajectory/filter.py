@@ -13,8 +13,8 @@ where e[k] is N(0, I) whatever the later data are. The smoother runs this backwa
 import math
 from typing import NamedTuple
 
-from truepost.jit import Tiered, part, rows
-from truepost.jit.lanes import Size, add_up, lanes, load, scratch, store, zeros
+from truepost.kernels import Tiered, part, rows
+from truepost.kernels.lanes import Size, add_up, lanes, load, scratch, store, zeros
 from truepost.layout import Array
 
 # A result this small beside the terms that made it is their rounding error.

@@ -12,10 +12,10 @@ from truepost.exact.beliefs import Beliefs
 from truepost.exact.readings import independent_readings
 from truepost.exact.trajectory.balance import balanced
 from truepost.exact.trajectory.filter import CANCELLED, System, run_filter
-from truepost.jit.lanes import Size, fixed_size, open_size
+from truepost.kernels.lanes import Size, fixed_size, open_size
 from truepost.layout import Array
-from truepost.posterior.roots import root
-from truepost.statements.trajectory import Trajectory
+from truepost.linalg import root
+from truepost.models.trajectory import Trajectory
 
 # A series with this many states in all gets kernels compiled for the state's size, up to a limit.
 FIXED_SIZE_ENTRIES = 10_000

@@ -13,8 +13,8 @@ from truepost.exact.trajectory.posterior import TrajectoryPosterior
 from truepost.exact.trajectory.smoother import link_products, run_pairs, run_smoother
 from truepost.exact.trajectory.whitening import Whitening
 from truepost.layout import Array, Indices
+from truepost.models.trajectory import Trajectory
 from truepost.posterior.base import white_logpdf
-from truepost.statements.trajectory import Trajectory
 
 # Where sds cancel by this factor, float64 keeps seven digits.
 MAX_SHARPNESS = 5e8

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from truepost.layout import Array
-from truepost.statements.trajectory import Trajectory
+from truepost.models.trajectory import Trajectory
 
 MAX_LIFTED_SIZE = 2000
 

@@ -13,8 +13,8 @@ from truepost.exact.beliefs import Beliefs
 from truepost.exact.trajectory.forward import Forward, as_system, forward, run
 from truepost.exact.trajectory.lifted import Lifted, lift
 from truepost.layout import Array, Layout
+from truepost.models.trajectory import Trajectory
 from truepost.posterior.base import Posterior
-from truepost.statements.trajectory import Trajectory
 
 # What a forecast needs, and how many axes each has when it is constant.
 _MOTION = {"transition": 2, "process_cov": 2, "inputs": 1}

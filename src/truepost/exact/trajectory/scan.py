@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from truepost.arrays import read_only
-from truepost.jit import Tiered
-from truepost.jit.lanes import Size, fixed_size, load, store, zeros
+from truepost.kernels import Tiered
+from truepost.kernels.lanes import Size, fixed_size, load, store, zeros
 from truepost.layout import Array, Indices
 
 DRAWS_AT_ONCE = 16

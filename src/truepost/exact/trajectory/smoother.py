@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from truepost.jit import Tiered, part, rows
-from truepost.jit.lanes import Size, lanes, load, scratch, store
+from truepost.kernels import Tiered, part, rows
+from truepost.kernels.lanes import Size, lanes, load, scratch, store
 from truepost.layout import Array, Indices
 
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from truepost.exact.trajectory.filter import run_whitening
 from truepost.exact.trajectory.forward import Forward, operations
 from truepost.exact.trajectory.scan import Scan
-from truepost.jit.lanes import open_size
+from truepost.kernels.lanes import open_size
 from truepost.layout import Array, Indices
-from truepost.posterior.roots import diagonal_signs, log_determinant, root_inverse, triangle
+from truepost.linalg import diagonal_signs, log_determinant, root_inverse, triangle
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from truepost.jit import kernel
+from truepost.kernels import kernel
 from truepost.layout import Array
 from truepost.posterior.base import Posterior
 

@@ -51,7 +51,7 @@ def _compiled(target: str, form: str) -> Any:
     import pymc as pm
 
     from truepost.api.sample import runner
-    from truepost.twins import to_pymc
+    from truepost.twins.pymc import to_pymc
 
     if target == "eight-schools":
         return runner(eight_schools(centred=form == "centred"), "nutpie", "auto")

@@ -1,6 +1,0 @@
-"""Exact posteriors where a noise scale, or another scalar or two, is unknown."""
-
-from truepost.exact.unknown.conditional import integrate
-from truepost.exact.unknown.noise import solve_unknown
-
-__all__ = ["integrate", "solve_unknown"]

@@ -1,0 +1,1 @@
+"""Filters for nonlinear models, which are approximate."""

@@ -1,0 +1,158 @@
+"""Coordinates for a trajectory's prior: the states at knots, and the bridges between them.
+
+A bridge's coordinates are rotations of the white process noises. They move its midpoint, then its quarter
+points, and so on, and leave both its ends where they are.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+from scipy import sparse
+
+from truepost.layout import Array, Indices
+from truepost.models.trajectory import Trajectory
+from truepost.twins.pymc.factors import at, factor
+
+# A knot's entry is a coordinate only if this share of its noise is its own, and not that of other entries.
+OWN_NOISE = 1e-4
+# Past this ratio of drift to sensor noise, the rounding of one reading could pass for another's own noise.
+MAX_WEIGHT = 1e6
+
+# (columns, matrix) stands for matrix @ [1, v][columns]. Column 0 comes first.
+Affine = tuple[Indices, Array]
+
+
+@dataclass(frozen=True)
+class _Span:
+    """x[stop] = transition x[start] + shift + root e, where e ~ N(0, I) sums up the noise between them."""
+
+    stop: int
+    transition: Array
+    shift: Array
+    root: Array
+    halves: tuple["_Span", "_Span"] | None = None
+    rotation: Array | None = None  # from [e; bridge] to the two halves' own e
+
+    def carry(self, state: Array, noise: Array) -> Array:
+        moved = self.transition @ state + self.root @ noise
+        moved[:, 0] += self.shift
+        return moved
+
+
+class PriorCoordinates:
+    """Grows the coordinates v knot by knot, and writes each state and each white noise in terms of them.
+
+    `readings` are rows over [1, x] that give a step's measurement errors in noise sds. One that is sharper
+    than the drift is a coordinate itself, as the posterior is thin along it.
+    """
+
+    def __init__(self, model: Trajectory, readings: Array) -> None:
+        self.A, self.u, Q, *_ = model.stacks
+        self.roots = [factor(cov).root for cov in Q]
+        n = len(model.initial_mean)
+        self.entries = np.column_stack([-model.initial_mean, np.eye(n)])
+        self.width, self.last, self.log_det = 1, -1, 0.0
+        self.states: dict[int, Affine] = {-1: (np.zeros(1, int), np.zeros((n, 1)))}
+        self.noises: list[Affine] = []  # N(0, I) under the prior; the first is that of x[0]
+        self.innovations: list[int] = []  # the coordinates that are process noises themselves
+        first = _Span(0, np.zeros((n, n)), model.initial_mean, factor(model.initial_cov).root)
+        self._add(first, _choose(first.root, readings, self.entries[:0], least=1))
+        self.innovations.clear()
+
+    def add_knot(self, step: int, readings: Array) -> None:
+        span = self._span(self.last, step)
+        self._add(span, _choose(span.root, readings, self.entries, least=OWN_NOISE))
+
+    def finish(self, step: int) -> None:
+        """The steps after the last knot are non-centred."""
+        if step > self.last:
+            self._add(self._span(self.last, step), self.entries[:0])
+
+    def assemble(self, parts: list[Affine]) -> sparse.csr_array:
+        parts = [(np.empty(0, int), np.empty((0, 0))), *parts]
+        values = np.concatenate([matrix.ravel() for _, matrix in parts])
+        indices = np.concatenate([np.tile(columns, len(matrix)) for columns, matrix in parts])
+        ends = np.cumsum([0, *(len(columns) for columns, matrix in parts for _ in matrix)])
+        rows = sparse.csr_array((values, indices, ends), shape=(len(ends) - 1, self.width))
+        rows.eliminate_zeros()
+        return rows
+
+    def _add(self, span: _Span, rows: Array) -> None:
+        """`rows` @ [1, x[stop]] become coordinates, and so does the noise that leaves them unmoved."""
+        count, size, sensor = len(rows), span.root.shape[1], rows[:, 1:]
+        columns, state = self.states[self.last]
+        new = self._new_columns(size)
+        self.innovations += list(new[count:])
+        columns, state = np.r_[columns, new], _widen(state, size)
+        noise = np.eye(size, len(columns), len(columns) - size)
+        wanted = noise[:count].copy()
+        wanted[:, 0] = -rows[:, 0]
+
+        basis, triangle = np.linalg.qr((sensor @ span.root).T, "complete")
+        noise[:count] = np.linalg.solve(triangle[:count].T, wanted - sensor @ span.carry(state, 0 * noise))
+        self.noises.append((columns, noise))
+        self.log_det -= np.log(np.abs(np.diag(triangle))).sum()
+
+        # Read off the coordinates, these entries hold no rounded remainder of earlier ones, and stay sparse.
+        end = span.carry(state, basis @ noise)
+        if count:
+            read = scipy.linalg.qr(sensor * np.linalg.norm(span.root, axis=1), mode="r", pivoting=True)[1][
+                :count
+            ]
+            end[read] = 0
+            end[read] = np.linalg.solve(sensor[:, read], wanted - sensor @ end)
+        used = end.any(0) | (columns == 0)
+        self.states[span.stop], self.last = (columns[used], end[:, used]), span.stop
+        self._add_bridge(span, columns, state, basis @ noise)
+
+    def _span(self, start: int, stop: int) -> _Span:
+        if stop == start + 1:
+            root = self.roots[start if len(self.roots) > 1 else 0]
+            return _Span(stop, at(self.A, start), at(self.u, start), root)
+        middle = (start + stop) // 2
+        first, second = self._span(start, middle), self._span(middle, stop)
+        roots = np.hstack([second.transition @ first.root, second.root])
+        rotation, triangle = np.linalg.qr(roots.T, "complete")
+        transition, shift = (
+            second.transition @ first.transition,
+            second.transition @ first.shift + second.shift,
+        )
+        return _Span(stop, transition, shift, triangle[: len(roots)].T, (first, second), rotation)
+
+    def _add_bridge(self, span: _Span, columns: Indices, state: Array, noise: Array) -> None:
+        if span.halves is None or span.rotation is None:
+            return
+        first, second = span.halves
+        new = self._new_columns(len(span.rotation) - len(noise))
+        self.innovations += list(new)
+        self.noises.append((new, np.eye(len(new))))
+        own = np.eye(len(new), len(columns) + len(new), len(columns))
+        columns, state = np.r_[columns, new], _widen(state, len(new))
+        early, late = np.split(
+            span.rotation @ np.vstack([_widen(noise, len(new)), own]), [first.root.shape[1]]
+        )
+        middle = first.carry(state, early)
+        self.states[first.stop] = columns, middle
+        self._add_bridge(first, columns, state, early)
+        self._add_bridge(second, columns, middle, late)
+
+    def _new_columns(self, count: int) -> Indices:
+        self.width += count
+        return np.arange(self.width - count, self.width)
+
+
+def _choose(root: Array, readings: Array, entries: Array, least: float) -> Array:
+    """Rows with noise of their own, each scaled to a drift of 1: sharp readings first, and then entries."""
+    rows = np.vstack([readings, entries])
+    drift = np.linalg.norm(rows[:, 1:] @ root, axis=1)
+    weights = np.r_[drift[: len(readings)].clip(max=MAX_WEIGHT), np.ones(len(entries))][drift > 0]
+    rows = rows[drift > 0] / drift[drift > 0, None]
+    triangle, order = scipy.linalg.qr(weights * (rows[:, 1:] @ root).T, mode="r", pivoting=True)
+    chosen = rows[order[: (np.abs(np.diag(triangle)) > least).sum()]]
+    # In the order of the state's entries, rotations keep its independent parts apart.
+    return chosen[np.argsort(np.abs(chosen[:, 1:]).argmax(1))]
+
+
+def _widen(matrix: Array, count: int) -> Array:
+    return np.hstack([matrix, np.zeros((len(matrix), count))])

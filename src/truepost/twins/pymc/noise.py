@@ -1,0 +1,65 @@
+"""The noise of a twin: unknown scales, and measurements with gaps."""
+
+import math
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from truepost.layout import Array
+from truepost.models.prior import Prior
+from truepost.twins.pymc.factors import at, cholesky, gap_patterns
+
+
+def unknown_sds(unknowns: dict[str, Prior]) -> dict[str, pt.TensorVariable]:
+    return {name: _unknown_sd(name, prior) for name, prior in unknowns.items()}
+
+
+def _unknown_sd(name: str, prior: Prior) -> pt.TensorVariable:
+    p = prior.parameters
+    match prior.family:
+        case "half-normal":
+            return pm.HalfNormal(name, sigma=p["scale"])
+        case "half-cauchy":
+            return pm.HalfCauchy(name, beta=p["scale"])
+        case "half-student-t":
+            return pm.HalfStudentT(name, nu=p["nu"], sigma=p["scale"])
+        case "exponential":
+            return pm.Exponential(name, scale=p["scale"])
+        case "gamma":
+            return pm.Gamma(name, alpha=p["shape"], beta=1 / p["scale"])
+        case "inverse-gamma":
+            return pm.InverseGamma(name, alpha=p["shape"], beta=p["scale"])
+        case "log-normal":
+            return pm.LogNormal(name, mu=p["mu"], sigma=p["sigma"])
+        case "uniform":
+            return pm.Uniform(name, lower=p["lower"], upper=p["upper"])
+        case "flat":
+            return pm.HalfFlat(name)
+    # The conjugate prior is on the variance, and d(variance) = 2 sd d(sd).
+    sd = pm.HalfFlat(name, initval=typical_sd(prior))
+    variance = pm.InverseGamma.dist(alpha=p["shape"], beta=p["scale"])
+    pm.Potential(f"{name}_prior", pm.logp(variance, sd**2) + pt.log(2 * sd))
+    return sd
+
+
+def typical_sd(prior: Prior) -> float:
+    """The order of magnitude that the prior expects."""
+    p = prior.parameters
+    match prior.family:
+        case "conjugate":
+            return math.sqrt(p["scale"] / p["shape"])
+        case "log-normal":
+            return math.exp(p["mu"])
+        case "uniform":
+            return (p["lower"] + p["upper"]) / 2
+    return p.get("scale", 1.0)
+
+
+def observe(y: Array, mean: pt.TensorVariable, covs: Array, sd: pt.TensorVariable, name: str) -> None:
+    """y[k] ~ N(mean[k], sd² covs[k]) for the entries that are there: a variable for each pattern of gaps."""
+    patterns = gap_patterns(y)
+    for rows, entries in patterns:
+        label = "y" if len(patterns) == 1 else "y_" + "_".join(map(str, entries))
+        chol = cholesky(name, at(covs, rows)[..., entries[:, None], entries], "plain")
+        pm.MvNormal(label, mu=mean[rows][:, entries], chol=sd * chol, observed=y[np.ix_(rows, entries)])

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+from truepost.exact.sparse.quadratic import Solver
+from truepost.layout import Layout, Variable
+from truepost.models.quadratic import Quadratic, Rows
+
+
+def rows(dense):
+    """The last column holds the offsets."""
+    matrix = sparse.csr_array(dense[:, :-1])
+    return Rows(
+        matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data[None], dense[None, :, -1]
+    )
+
+
+def solve(free, terms, links=0, products=0):
+    size = free + links
+    layouts = [Layout((Variable("w", (count,)),)) for count in (free, size)]
+    outputs = rows(np.eye(size, size + 1))
+    statement = Quadratic(layouts[0], links, products, rows(terms), np.zeros(1), layouts[1], outputs, True)
+    return Solver(statement).posterior(statement)[0]
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 10**6), st.sampled_from([3, 40, 400]), st.booleans(), st.booleans(), st.integers(0, 2))
+def test_random_patterns_equal_dense_algebra(seed, free, linked, crossed, hubs):
+    rng = np.random.default_rng(seed)
+    links, products = linked * free, crossed * free
+    size, order = free + links, rng.permutation(free)
+
+    def local(count):
+        """Rows that each touch a few neighbours, in a shuffled order, and the hubs."""
+        dense = np.zeros((count, size + 1))
+        near = (rng.integers(free, size=(count, 1)) + rng.integers(3, size=(count, 3))) % free
+        columns = np.where(linked & (rng.random(near.shape) < 0.3), free + near, order[near])
+        np.put_along_axis(dense, columns, rng.normal(size=near.shape), axis=1)
+        dense[:, [*range(hubs), size]] = rng.normal(size=(count, hubs + 1))
+        return dense
+
+    definitions = 0.9 * np.eye(links, size + 1, free - 1)
+    definitions[np.arange(links), order[:links]] = 1
+    definitions[:, -1] = rng.normal(size=links)
+    residuals, left, right = (
+        np.vstack([np.eye(free, size + 1), local(2 * free)]),
+        local(products),
+        local(products),
+    )
+    left *= 1e-2 / (1 + hubs * free) ** 0.5
+    exact = solve(free, np.vstack([definitions, residuals, left, right]), links, products)
+
+    # [w, 1] as a function of [free entries, 1]
+    system = np.eye(size + 1)
+    system[free:size] -= definitions
+    lift = np.linalg.inv(system)[:, [*range(free), size]]
+    cost = lift.T @ (residuals.T @ residuals + (left.T @ right + right.T @ left) / 2) @ lift
+    cov = np.linalg.inv(cost[:-1, :-1])
+    peak = np.append(-cov @ cost[:-1, -1], 1)
+    joint = lift[:-1, :-1] @ cov @ lift[:-1, :-1].T
+    np.testing.assert_allclose(exact.flat_mean, lift[:-1] @ peak, atol=1e-9)
+    np.testing.assert_allclose(exact.flat_sd**2, np.diag(joint), rtol=1e-9)
+    first, second = rng.integers(size, size=(2, 2000))
+    np.testing.assert_allclose(exact.pair_cov(first, second), joint[first, second], atol=1e-9)
+    log_integral = (np.linalg.slogdet(2 * np.pi * cov)[1] - peak @ cost @ peak) / 2
+    assert exact.log_integral == pytest.approx(log_integral, rel=1e-9)
+
+
+def test_subnormal_coefficients_leave_the_integral_alone():
+    exact = solve(1, np.array([[5e-324, 3], [5e-324, 4], [1, 0]]))
+    assert exact.log_integral == pytest.approx((np.log(2 * np.pi) - 25) / 2)

@@ -1,0 +1,47 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from trajectories import hard_models, random_model
+
+from truepost.exact.routes import solve_known
+from truepost.exact.trajectory import forward
+from truepost.kernels import Tiered
+
+
+def everything(model):
+    exact = solve_known(model)
+    draws = exact.sample(19, seed=0)["x"].reshape(19, -1)
+    moments = exact.flat_mean, exact.step_cov, exact.cov_between(0, -1), exact.log_evidence
+    return np.concatenate([np.ravel(part) for part in (*moments, draws, exact.whiten(draws))])
+
+
+def in_tier(monkeypatch, model, compiled, fixed=False):
+    monkeypatch.setattr(Tiered, "_worth_compiling", lambda self, seconds: compiled)
+    monkeypatch.setattr(forward, "FIXED_SIZE_ENTRIES", 0 if fixed else np.inf)
+    return everything(model)
+
+
+@pytest.mark.parametrize("model", hard_models().values(), ids=hard_models())
+def test_compiled_and_interpreted_kernels_give_the_same_bits(monkeypatch, model):
+    assert_array_equal(
+        in_tier(monkeypatch, model, compiled=True), in_tier(monkeypatch, model, compiled=False)
+    )
+
+
+@pytest.mark.parametrize("n", [3, 11])
+def test_a_fixed_size_gives_the_same_bits(monkeypatch, n):
+    model = random_model(n=n, gaps=0.2, observation_cov=[0, 1], process_cov=np.arange(n))
+    assert_array_equal(in_tier(monkeypatch, model, True, fixed=True), in_tier(monkeypatch, model, True))
+
+
+def test_another_process_reuses_a_compiled_kernel():
+    code = """if True:
+        import sys, numpy, truepost
+        from truepost.exact.trajectory.filter import run_filter
+        truepost.solve(truepost.Trajectory(numpy.zeros((1000, 6)), 1, 1, 1, 1, 0, 1))
+        print(len(run_filter.compiled.stats.cache_misses), len(run_filter.compiled.stats.cache_hits))"""
+    runs = [subprocess.check_output([sys.executable, "-c", code], text=True) for _ in range(2)]
+    assert runs[1].split() == ["0", "1"]

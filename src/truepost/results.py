@@ -105,6 +105,16 @@ class Run:
     seconds: float
 
 
+@dataclass(frozen=True)
+class Coverage:
+    """What a verdict speaks for. Nothing else is implied."""
+
+    variables: tuple[str, ...]
+    left_out: tuple[str, ...] = ()  # the posterior's variables that the draws lack
+    tested: tuple[str, ...] = ()  # such as "means", "sds", "all correlations"
+    untested: tuple[str, ...] = ()  # such as "the sd of nu, which does not exist"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
     """A verdict and its grounds.
@@ -124,6 +134,7 @@ class Result:
     name: str = "draws"
     model: Regression | Trajectory | None = None
     run: Run | None = None
+    coverage: Coverage | None = None
     diagnose: Callable[[], Diagnostics] | None = field(default=None, repr=False)
 
     @cached_property

@@ -114,6 +114,16 @@ class Coverage:
     tested: tuple[str, ...] = ()  # such as "means", "sds", "all correlations"
     untested: tuple[str, ...] = ()  # such as "the sd of nu, which does not exist"
 
+    def sentences(self) -> list[str]:
+        """What was tested, and what was not. Every form of a verdict shows these."""
+        covered = ": ".join(filter(None, (", ".join(self.variables), ", ".join(self.tested))))
+        parts = {
+            "Covers": covered,
+            "Left out, as the draws lack them:": ", ".join(self.left_out),
+            "Not tested:": "; ".join(self.untested),
+        }
+        return [f"{opening} {listed}." for opening, listed in parts.items() if listed]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
@@ -135,6 +145,7 @@ class Result:
     model: Regression | Trajectory | None = None
     run: Run | None = None
     coverage: Coverage | None = None
+    subject: Literal["draws", "model", "kernel", "sampler"] = "draws"
     diagnose: Callable[[], Diagnostics] | None = field(default=None, repr=False)
 
     @cached_property
@@ -144,9 +155,12 @@ class Result:
 
     def __str__(self) -> str:
         head = f"{self.name}: {self.verdict}"
+        if self.coverage and self.coverage.left_out:
+            head += f", for {', '.join(self.coverage.variables)} only"
         if self.verdict == "pass" and self.bound is not None:
             head += f", with errors of at most {rounded_up(self.bound):f} posterior sd"
-        return "\n".join([head, *(f"  - {finding}" for finding in self.findings)])
+        covered = [f"  {sentence}" for sentence in self.coverage.sentences()] if self.coverage else []
+        return "\n".join([head, *(f"  - {finding}" for finding in self.findings), *covered])
 
     def __repr__(self) -> str:
         return f"<Result of {self}>"

@@ -11,7 +11,7 @@ from truepost.exact.hyperparameters import integrate
 from truepost.exact.hyperparameters.family import GaussianFamily
 from truepost.layout import Layout, Variable
 from truepost.models.conditional import Conditional, Scalar
-from truepost.posterior.base import Posterior
+from truepost.posterior.gaussian import GaussianPosterior
 
 # Rubin (1981), as tabled in Gelman et al., Bayesian Data Analysis.
 EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
@@ -29,7 +29,7 @@ class Linear:
     noise_sd: np.ndarray
 
 
-class Solved(Posterior):
+class Solved(GaussianPosterior):
     """A `Linear` model's posterior, by QR in the prior's coordinates."""
 
     layout = flat_mean = flat_sd = rank = log_evidence = None

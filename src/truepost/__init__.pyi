@@ -13,7 +13,9 @@ from .io.catalogue import load as load
 from .io.draws import read_draws as read_draws
 from .models.regression import Regression as Regression
 from .models.trajectory import Trajectory as Trajectory
+from .posterior.base import Posterior as Posterior
 from .posterior.gaussian import Gaussian as Gaussian
+from .posterior.independent import Independent as Independent
 from .report import read_results as read_results
 from .report import write_report as write_report
 from .report.compare import write_comparison as write_comparison

@@ -73,3 +73,9 @@ def test_a_table_names_the_coefficients():
 def test_a_bad_regression_is_refused(changes, message):
     with pytest.raises(ValueError, match=message):
         Regression(**{"X": np.eye(3, 2), "y": [1, 2, 3], "noise_sd": 1} | changes)
+
+
+@pytest.mark.parametrize("kind", [np.int64, np.float32, np.array])
+def test_a_prior_takes_numpy_numbers(kind):
+    model = Regression([1.0, 2.0], [1.0, 2.0], {"prior": "half-normal", "scale": kind(2)})
+    assert model.noise_sd.parameters == {"scale": 2.0}

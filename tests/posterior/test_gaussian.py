@@ -45,6 +45,7 @@ def test_a_fixed_entry_does_not_move():
 
 def test_a_marginal():
     layout, cov = Layout((Variable("a", ()), Variable("b", (2,)))), random_cov(np.random.default_rng(0), 3)
-    part = Gaussian([1, 2, 3], cov, layout=layout).marginal(["b"])
+    part = Gaussian([1, 2, 3], cov, layout=layout, log_evidence=-4.5).marginal(["b"])
+    assert part.log_evidence == -4.5
     assert_array_equal(part.mean["b"], [2, 3])
     assert_array_equal(part.cov(), cov[1:, 1:])

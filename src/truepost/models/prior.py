@@ -3,7 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 # Each family's parameters. "conjugate" puts InverseGamma(shape, scale) on the variance, and multiplies a
 # regression's prior covariance by that variance. The others are priors on the sd.
@@ -38,9 +41,10 @@ def as_prior(name: str, value: Mapping[str, Any] | Prior) -> Prior:
     if set(parameters) != set(FAMILIES[family]):
         raise ValueError(f"{name}: a {family} prior takes {list(FAMILIES[family])}; got {list(parameters)}")
     for key, number in parameters.items():
-        if not isinstance(number, int | float) or not math.isfinite(number):
+        number = number[()] if isinstance(number, np.ndarray) else number
+        if not isinstance(number, Real) or not math.isfinite(number):
             raise ValueError(f"{name}: {key} must be a finite number; got {number!r}")
-        if number <= 0 and key not in ("mu", "lower"):
+        if float(number) <= 0 and key not in ("mu", "lower"):
             raise ValueError(f"{name}: {key} must be positive; got {number}")
     if family == "uniform" and not 0 <= parameters["lower"] < parameters["upper"]:
         raise ValueError(f"{name}: a uniform prior needs 0 <= lower < upper")

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from truepost.arrays import read_only
-from truepost.layout import Array, Indices, Layout, Seed
+from truepost.layout import Array, Indices, Layout, Seed, Variable
 
 MAX_DENSE_SIZE = 20_000
 
@@ -18,56 +19,78 @@ def white_logpdf(white: Array) -> Array:
 
 
 class Posterior(ABC):
-    """An exact posterior over the variables of `layout`, D numbers in all.
+    """An exact posterior: the image of N(0, I) under `unwhiten`.
 
-    It is the image of N(0, I) in `rank` dimensions under `unwhiten`. The rank is below D where the
-    posterior is singular. `unwhiten` is affine if and only if `is_gaussian`.
+    To state your own, subclass this, set `shapes`, and define `whiten` and `unwhiten`:
+
+        class LogNormal(truepost.Posterior):
+            shapes = {"x": (2,)}
+
+            def whiten(self, flat):
+                return np.log(flat)
+
+            def unwhiten(self, white):
+                return np.exp(white)
+
+    A flat vector holds the variables in order, each flattened in C order: D entries in all. The other
+    members are optional. A moment is NaN or infinite where it is not given or does not exist.
     """
 
-    is_gaussian = True
+    # The variables' shapes by name, from which `layout` is made.
+    shapes: Mapping[str, tuple[int, ...]]
+    # Whether `unwhiten` is affine.
+    is_gaussian = False
     # The variables that make a posterior a mixture of Gaussians, such as an unknown noise scale.
     scalars: tuple[str, ...] = ()
     # False if the whitened coordinates are each N(0, 1), but not independent.
     jointly_white = True
 
-    @property
-    @abstractmethod
-    def layout(self) -> Layout: ...
-
-    @property
-    @abstractmethod
-    def flat_mean(self) -> Array:
-        """(D,)"""
-
-    @property
-    @abstractmethod
-    def flat_sd(self) -> Array:
-        """(D,), and exactly zero for an entry that the model fixes."""
-
-    @property
-    @abstractmethod
-    def rank(self) -> int: ...
-
-    @property
-    @abstractmethod
-    def log_evidence(self) -> float | None:
-        """log p(y); None under a flat prior."""
-
     @abstractmethod
     def whiten(self, flat: Array) -> Array:
-        """(..., D) to (..., rank), such that right draws become N(0, I)."""
+        """(..., D) to (..., rank), such that right draws become N(0, I). Not finite off the support."""
 
     @abstractmethod
     def unwhiten(self, white: Array) -> Array:
         """(..., rank) to (..., D). A point is on the support if `unwhiten` undoes `whiten` for it."""
 
-    @abstractmethod
+    @property
+    def layout(self) -> Layout:
+        """The variables, and their places in a flat vector."""
+        return self._layout_of_shapes
+
+    @cached_property
+    def _layout_of_shapes(self) -> Layout:
+        if not getattr(self, "shapes", None):
+            raise ValueError(f'{type(self).__name__} must name its variables, as in shapes = {{"x": (2,)}}')
+        return Layout(tuple(Variable(name, np.broadcast_shapes(s)) for name, s in self.shapes.items()))
+
+    @property
+    def rank(self) -> int:
+        """The number of whitened coordinates, which is below D where the posterior is singular."""
+        return self.layout.size
+
+    @property
+    def flat_mean(self) -> Array:
+        """(D,)"""
+        return np.full(self.layout.size, np.nan)
+
+    @property
+    def flat_sd(self) -> Array:
+        """(D,), and exactly zero for an entry that the model fixes."""
+        return np.full(self.layout.size, np.nan)
+
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         """The covariance of flat entries first[i] and second[i]. The index arrays broadcast together."""
+        return np.where(np.equal(first, second), np.square(self.flat_sd)[first], np.nan)
 
-    @abstractmethod
+    @property
+    def log_evidence(self) -> float | None:
+        """log p(y); None under a flat prior, or where no data are stated."""
+        return None
+
     def flat_logpdf(self, flat: Array) -> Array:
         """(..., D) to (...). A singular posterior's density is per unit volume of its support."""
+        raise NotImplementedError(f"{type(self).__name__} defines no flat_logpdf")
 
     @property
     def mean(self) -> dict[str, Array]:
@@ -78,7 +101,7 @@ class Posterior(ABC):
         return self.layout.split(read_only(self.flat_sd))
 
     def cov(self) -> Array:
-        """The dense covariance: variables in order, each flattened in C order."""
+        """The dense covariance of the flat vector."""
         size = self.layout.size
         if size > MAX_DENSE_SIZE:
             raise ValueError(
@@ -96,13 +119,7 @@ class Posterior(ABC):
 
     def logpdf(self, values: Mapping[str, ArrayLike] | ArrayLike) -> Array:
         """The log density at values given by variable name, with any leading axes. -inf off the support."""
-        flat = self.layout.flatten(values)
-        density = self.flat_logpdf(flat)
-        if not self.is_gaussian or self.rank == self.layout.size:
-            return density
-        rounding = 1e-6 * self.flat_sd + 1e-9 * np.abs(flat) + 1e-15 * np.abs(flat).max(-1, keepdims=True)
-        is_off = (np.abs(self.unwhiten(self.whiten(flat)) - flat) > rounding).any(-1)
-        return np.where(is_off, -np.inf, density)[()]
+        return self.flat_logpdf(self.layout.flatten(values))
 
     def sample(self, draws: int | tuple[int, ...], seed: Seed = None) -> dict[str, Array]:
         """Independent joint draws. `draws=(4, 1000)` gives the (chain, draw, ...) shape for `check`."""
@@ -110,12 +127,11 @@ class Posterior(ABC):
         return self.layout.split(self.unwhiten(white))
 
     def marginal(self, names: Iterable[str]) -> "Posterior":
-        """The posterior of some of the variables."""
-        from truepost.posterior.gaussian import Gaussian
-
-        layout, indices = self.layout.select(names)
-        if layout.size == self.layout.size:
-            return self
-        if not self.is_gaussian:
-            raise NotImplementedError("a posterior that is not Gaussian defines its own marginals")
-        return Gaussian(self.flat_mean[indices], self.cov_block(indices), layout=layout)
+        """The posterior of the named variables."""
+        layout, _ = self.layout.select(names)
+        if layout.size < self.layout.size:
+            raise ValueError(
+                f"{type(self).__name__} defines no marginal of {list(layout.names)}, "
+                f"so it needs all of {list(self.layout.names)}"
+            )
+        return self

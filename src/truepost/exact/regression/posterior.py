@@ -14,7 +14,7 @@ from truepost.exact.regression.fit import Fit, prior_fit
 from truepost.layout import Array, Layout
 from truepost.linalg import log_determinant, root_inverse
 from truepost.models.regression import Regression, as_noise_sd
-from truepost.posterior.gaussian import DenseGaussian
+from truepost.posterior.gaussian import Gaussian
 
 # Past this condition number, a column differs from a combination of the others by rounding alone.
 MAX_CONDITION = 1e13
@@ -39,7 +39,7 @@ class History:
     cov: Array
 
 
-class RegressionPosterior(DenseGaussian):
+class RegressionPosterior(Gaussian):
     def __init__(self, fit: Fit, layout: Layout, noise_sd: Array | None) -> None:
         self._fit, self._layout, self._noise_sd = fit, layout, noise_sd
 
@@ -70,18 +70,18 @@ class RegressionPosterior(DenseGaussian):
         return self._fit.centre + _least_squares(self._fit.data)
 
     @cached_property
-    def _factor(self) -> Array:
+    def factor(self) -> Array:
         return self._fit.spread(inverse(self._fit.R[:-1, :-1]).T)
 
     @cached_property
-    def _whitener(self) -> Array:
+    def whitener(self) -> Array:
         R, G = self._fit.R[:-1, :-1], self._fit.G
         return R.T if G is None else root_inverse(G) @ R.T
 
     def predict(self, X: ArrayLike, noise_sd: ArrayLike | None = None) -> Prediction:
         """At rows X, (..., d). `noise_sd` may be left out if the model has one sd for all rows."""
         X = as_rows(X, len(self._fit.centre))
-        mean, var = X @ self.flat_mean, np.square(X @ self._factor.T).sum(-1)
+        mean, var = X @ self.flat_mean, np.square(X @ self.factor.T).sum(-1)
         return Prediction(mean, var, var + self._noise(noise_sd, mean) ** 2)
 
     def update(self, X: ArrayLike, y: ArrayLike, noise_sd: ArrayLike | None = None) -> "RegressionPosterior":

@@ -17,6 +17,7 @@ from scipy.sparse.linalg import splu
 from truepost.exact.sparse.root import Root, by_blocks
 from truepost.layout import Array, Indices, Layout
 from truepost.posterior.base import Posterior
+from truepost.posterior.gaussian import GaussianPosterior
 
 if TYPE_CHECKING:
     from truepost.exact.sparse.posterior import SparseGaussian
@@ -74,7 +75,7 @@ def log_volume(root: Root, outputs: sparse.csr_array, sd: Array, nullity: int) -
 
 
 @dataclass(frozen=True, eq=False)
-class SparseMarginal(Posterior):
+class SparseMarginal(GaussianPosterior):
     """`reflections` are Householder's, and turn the null space of F into the first axes."""
 
     joint: "SparseGaussian"

@@ -13,10 +13,11 @@ from truepost.exact.sparse.root import Root, blocks, by_blocks
 from truepost.exact.sparse.spreads import Spreads
 from truepost.layout import Array, Indices, Layout
 from truepost.posterior.base import Posterior
+from truepost.posterior.gaussian import GaussianPosterior
 
 
 @dataclass(frozen=True, eq=False)
-class SparseGaussian(Posterior):
+class SparseGaussian(GaussianPosterior):
     """The entries of `entries` are `centre` + `outputs` (w - E w).
 
     `carriers` says which of them each free entry of w is.

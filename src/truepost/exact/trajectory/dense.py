@@ -25,11 +25,12 @@ class LiftedPosterior(TrajectoryPosterior, Gaussian):
         self._log_evidence, self._rank = float(log_evidence), rank
 
     @cached_property
-    def _root(self) -> Array:
-        return root(self._cov, self._rank)
+    def factor(self) -> Array:
+        factor = root(self._cov, self._rank)
+        return factor[factor.any(1)]
 
     @property
-    def log_evidence(self) -> float:
+    def log_evidence(self) -> float | None:
         return self._log_evidence
 
     @cached_property

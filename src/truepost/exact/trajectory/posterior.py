@@ -14,7 +14,7 @@ from truepost.exact.trajectory.forward import Forward, as_system, forward, run
 from truepost.exact.trajectory.lifted import Lifted, lift
 from truepost.layout import Array, Layout
 from truepost.models.trajectory import Trajectory
-from truepost.posterior.base import Posterior
+from truepost.posterior.gaussian import GaussianPosterior
 
 # What a forecast needs, and how many axes each has when it is constant.
 _MOTION = {"transition": 2, "process_cov": 2, "inputs": 1}
@@ -31,7 +31,7 @@ class Forecast:
     observation_cov: Array
 
 
-class TrajectoryPosterior(Posterior):
+class TrajectoryPosterior(GaussianPosterior):
     model: Trajectory
 
     @property

@@ -1,0 +1,55 @@
+"""Sums and products to about twice float64's digits, made of float64 operations alone.
+
+A result is a pair (high, low) that stands for high + low. No platform's extended precision is involved.
+"""
+
+import math
+
+import numpy as np
+
+from truepost.layout import Array
+
+
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """a + b and its rounding error, exactly (Knuth's TwoSum)."""
+    total = a + b
+    b_part = total - a
+    return total, (a - (total - b_part)) + (b - b_part)
+
+
+def two_product(a: Array, b: Array) -> tuple[Array, Array]:
+    """a · b and its rounding error, exactly unless that underflows (Dekker 1971)."""
+    product = a * b
+    a_high, b_high = _leading_bits(a, np.abs(a), 26), _leading_bits(b, np.abs(b), 26)
+    a_low, b_low = a - a_high, b - b_high
+    return product, ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
+
+
+def matmul(A: Array, B: Array) -> tuple[Array, Array]:
+    """A @ B for matrices, with an error of about 1e-29 of its largest terms.
+
+    Both are cut into slices with so few bits that BLAS multiplies them without rounding (Ozaki, Ogita,
+    Oishi and Rump 2012, "Error-free transformations of matrix multiplication").
+    """
+    # Powers of two put A's columns on one scale, and round nothing.
+    exponents = np.frexp(np.abs(A).max(0, initial=0))[1]
+    A, B = np.ldexp(A, -exponents), np.ldexp(B, exponents[:, None]) * A.any(0)[:, None]
+    bits = (52 - math.ceil(math.log2(len(B) + 1))) // 2
+    (A1, A2, A3), (B1, B2, B3) = _slices(A, 1, bits), _slices(B, 0, bits)
+    high, first_error = two_sum(A1 @ B1, A1 @ B2)
+    high, second_error = two_sum(high, A2 @ B1)
+    return two_sum(high, first_error + second_error + (A1 @ B3 + A2 @ (B2 + B3) + A3 @ B))
+
+
+def _slices(matrix: Array, axis: int, bits: int) -> tuple[Array, Array, Array]:
+    """The leading bits along an axis, the next bits, and the rest. They add up to the matrix exactly."""
+    largest = np.abs(matrix).max(axis, keepdims=True, initial=0)
+    first = _leading_bits(matrix, largest, bits)
+    second = _leading_bits(matrix - first, np.ldexp(largest, -bits), bits)
+    return first, second, matrix - first - second
+
+
+def _leading_bits(values: Array, size: Array, bits: int) -> Array:
+    """The values, rounded to a multiple of 2^-bits times the power of two above `size`."""
+    unit = np.ldexp(1.0, np.maximum(np.frexp(size)[1] - bits, -1074))
+    return np.rint(values / unit) * unit

@@ -1,0 +1,30 @@
+from fractions import Fraction
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from truepost.compensated import matmul, two_product, two_sum
+
+exact = np.vectorize(Fraction, otypes=[object])
+
+
+def scattered(rng, shape, orders):
+    return rng.normal(size=shape) * 10.0 ** rng.integers(-orders, orders + 1, shape)
+
+
+@given(seed=st.integers(0, 10**6))
+def test_sums_and_products_lose_nothing(seed):
+    a, b = scattered(np.random.default_rng(seed), (2, 50), 100)
+    a[0], b[0], a[1] = 1.7e308, 0.3, 0.0
+    assert (sum(map(exact, two_sum(a, b))) == exact(a) + exact(b)).all()
+    assert (sum(map(exact, two_product(a, b))) == exact(a) * exact(b)).all()
+
+
+@given(seed=st.integers(0, 10**6), inner=st.sampled_from([1, 3, 40]))
+def test_a_matrix_product_keeps_twice_the_digits_in_any_units(seed, inner):
+    rng = np.random.default_rng(seed)
+    units = 10.0 ** rng.integers(-50, 50, inner)
+    A, B = rng.normal(size=(4, inner)) * units, rng.normal(size=(inner, 3)) / units[:, None]
+    error = sum(map(exact, matmul(A, B))) - exact(A) @ exact(B)
+    assert (np.abs(error.astype(float)) <= 1e-28 * np.abs(A).max(0) @ np.abs(B)).all()

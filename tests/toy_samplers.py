@@ -1,9 +1,31 @@
 """Small samplers, right and wrong, for Gaussian targets. They know only the density that they are given."""
 
 import os
+import sys
 import time
 
 import numpy as np
+
+import truepost
+
+
+class ShiftedNormal:
+    """A Target that is no PyMC model."""
+
+    mean, sd, initial_point = np.array([3.0, -1.0]), np.array([0.5, 2.0]), np.zeros(2)
+
+    @property
+    def exact(self):
+        return truepost.Gaussian(self.mean, np.diag(self.sd**2))
+
+    def logp(self, position):
+        return -(((position - self.mean) / self.sd) ** 2).sum() / 2
+
+    def grad(self, position):
+        return (self.mean - position) / self.sd**2
+
+    def to_draws(self, positions):
+        return self.exact.layout.split(positions)
 
 
 def independent(logp, grad, start, draws, rng):
@@ -29,6 +51,10 @@ def noisy(*arguments):
 
 def raising(*_):
     raise ValueError("a slip in the sampler")
+
+
+def exiting(*_):
+    sys.exit()
 
 
 def dying(*_):

@@ -7,8 +7,8 @@ import pytest
 import toy_samplers
 
 import truepost
+from truepost.api import reruns
 from truepost.api import sample as sample_module
-from truepost.api import validate as validate_module
 
 LINE = truepost.load("line")
 
@@ -44,9 +44,7 @@ def test_a_users_pymc_model_is_validated_with_its_deterministics():
     ids=["a variance as an sd", "a transition one step late"],
 )
 def test_a_slip_in_the_twin_is_the_models_fault(name, slip, monkeypatch):
-    monkeypatch.setattr(
-        sample_module, "to_pymc", lambda model, form: truepost.twins.to_pymc(slip(model), form)
-    )
+    monkeypatch.setattr(sample_module, "to_pymc", lambda model, form: truepost.to_pymc(slip(model), form))
     result = truepost.validate(truepost.load(name), sampler=toy_samplers.raising)
     assert result.verdict == "fail"
     assert {finding.source for finding in result.findings} == {"model"}
@@ -95,13 +93,13 @@ def test_the_false_failure_rate_is_at_most_alpha_squared(monkeypatch):
         levels.append(alpha)
         return truepost.check(*arguments, alpha=alpha, **options)
 
-    monkeypatch.setattr(validate_module, "check", spy)
+    monkeypatch.setattr(reruns, "check", spy)
     truepost.validate(LINE, sampler=toy_samplers.independent)
     chance = {"fail": levels[0], "inconclusive": 1 - levels[0]}
     rate = sum(
         np.prod([chance[verdict] for verdict in runs])
-        for runs in product(chance, repeat=validate_module.MAX_RUNS)
-        if any(validate_module.settled(list(runs[: i + 1])) for i in range(len(runs)))
+        for runs in product(chance, repeat=reruns.MAX_RUNS)
+        if any(reruns.settled(list(runs[: i + 1])) for i in range(len(runs)))
     )
     assert 0.9e-4 < rate <= 1e-4
 

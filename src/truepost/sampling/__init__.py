@@ -1,1 +1,1 @@
-"""From a PyMC model to draws."""
+"""From a log density to draws: one adapter for each inference method."""

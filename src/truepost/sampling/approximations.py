@@ -2,12 +2,10 @@
 
 import copy
 import time
-from collections.abc import Callable
 
 import numpy as np
 import pymc as pm
 import pytensor
-import pytensor.tensor as pt
 import scipy.linalg
 import scipy.optimize
 import scipy.special
@@ -16,7 +14,8 @@ from pymc.pytensorf import reseed_rngs
 from pytensor.tensor.random.type import RandomType
 
 from truepost.layout import Array
-from truepost.sampling.target import Request, Runner, Sampled, Target
+from truepost.sampling.pymc_target import PymcTarget
+from truepost.sampling.target import Request, Runner, Sampled
 
 # ADVI gets its best chance: a falling step size, and the average of its last iterates.
 ADVI_STEP_SIZES = np.geomspace(0.1, 0.001, 20_000)
@@ -25,7 +24,7 @@ PROPOSAL_DEGREES_OF_FREEDOM = 5
 PROPOSALS_PER_DRAW = 4
 
 
-def advi(target: Target, full_rank: bool = False) -> Runner:
+def advi(target: PymcTarget, full_rank: bool = False) -> Runner:
     inference = (pm.FullRankADVI if full_rank else pm.ADVI)(model=target.model)
     approximation, step_size = inference.approx, pytensor.shared(0.0)
     # Without `score`, PyMC never advances the generator, and every step sees the same noise.
@@ -35,7 +34,6 @@ def advi(target: Target, full_rank: bool = False) -> Runner:
     group = approximation.groups[0]
     moments = pm.compile([], [group.mean, group.L if full_rank else group.std])
     slices = [group.ordering[value.name][1] for value in target.model.value_vars]
-    to_tree = target.compile_tree()
     step(), moments()  # the first calls compile
 
     def run(request: Request) -> Sampled:
@@ -53,94 +51,81 @@ def advi(target: Target, full_rank: bool = False) -> Runner:
                     total += parameter.get_value(borrow=True)
         for total, parameter in zip(totals, approximation.params, strict=True):
             parameter.set_value(total / ADVI_AVERAGED)
-        mean, root = moments()
+        mean, factor = moments()
         white = rng.standard_normal((request.chains, request.draws, len(mean)))
-        positions = (mean + (white @ root.T if full_rank else white * root))[..., np.r_[tuple(slices)]]
+        positions = (mean + (white @ factor.T if full_rank else white * factor))[..., np.r_[tuple(slices)]]
         seconds = time.perf_counter() - start
-        return Sampled(to_tree(positions), seconds, len(ADVI_STEP_SIZES))
+        return Sampled(target.to_draws(positions), seconds, len(ADVI_STEP_SIZES))
 
     return run
 
 
-def laplace(target: Target) -> Runner:
+def laplace(target: PymcTarget) -> Runner:
     """N(mode, -Hessian⁻¹), in the unconstrained coordinates."""
-    fit, to_tree = _compile_mode(target, target.compile_density()), target.compile_tree()
+    target.grad(target.initial_point), target.hessian(target.initial_point)  # the first calls compile
 
     def run(request: Request) -> Sampled:
         start = time.perf_counter()
-        mode, root = fit()
+        mode, factor = _normal_at_mode(target)
         white = np.random.default_rng(request.seed).standard_normal(
             (request.chains, request.draws, len(mode))
         )
-        positions = mode + white @ root.T
+        positions = mode + white @ factor.T
         seconds = time.perf_counter() - start
-        return Sampled(to_tree(positions), seconds, None)
+        return Sampled(target.to_draws(positions), seconds)
 
     return run
 
 
-def importance(target: Target) -> Runner:
+def importance(target: PymcTarget) -> Runner:
     """Importance sampling from the Laplace approximation with Student-t tails, then resampling.
 
     Each chain resamples its own proposals in order, so that repeats show as autocorrelation.
     """
-    density = target.compile_density()
-    fit, to_tree = _compile_mode(target, density), target.compile_tree()
+    target.grad(target.initial_point), target.hessian(target.initial_point)  # the first calls compile
 
     def run(request: Request) -> Sampled:
         start, rng = time.perf_counter(), np.random.default_rng(request.seed)
-        mode, root = fit()
+        mode, factor = _normal_at_mode(target)
         chains, log_weights = [], []
         nu, count = PROPOSAL_DEGREES_OF_FREEDOM, PROPOSALS_PER_DRAW * request.draws
         for _ in range(request.chains):
             white = rng.standard_normal((count, len(mode))) / np.sqrt(rng.chisquare(nu, (count, 1)) / nu)
-            proposals = mode + white @ root.T
+            proposals = mode + white @ factor.T
             log_proposal = -(nu + len(mode)) / 2 * np.log1p((white**2).sum(1) / nu)
-            log_target = np.nan_to_num([density(point)[0] for point in proposals], nan=-np.inf)
+            log_target = np.nan_to_num([target.logp(point) for point in proposals], nan=-np.inf)
             log_weights.append(log_target - log_proposal)
             edges = np.cumsum(scipy.special.softmax(log_weights[-1]))
             marks = (np.arange(request.draws) + rng.random()) / request.draws
             chains.append(proposals[np.searchsorted(edges[:-1], marks)])
         seconds = time.perf_counter() - start
         _, pareto_k = array_stats.psislw(-np.concatenate(log_weights))
-        return Sampled(to_tree(np.array(chains)), seconds, None, {"pareto_k": float(pareto_k)})
+        return Sampled(target.to_draws(np.array(chains)), seconds, None, {"pareto_k": float(pareto_k)})
 
     return run
 
 
-def _compile_mode(
-    target: Target, density: Callable[[Array], tuple[float, Array]]
-) -> Callable[[], tuple[Array, Array]]:
-    """Finds the mode, and a root of the inverse of minus the exact Hessian there."""
-    logp, flat = target.log_density
-    direction = flat.type()
-    hessian_times = target.compile([flat, direction], pt.grad(pt.grad(logp, flat) @ direction, flat))
-
-    def curvature(position: Array) -> Array:
-        return -np.array([hessian_times(position, unit) for unit in np.eye(len(position))])
+def _normal_at_mode(target: PymcTarget) -> tuple[Array, Array]:
+    """The mode, and a factor L such that L Lᵀ = -Hessian⁻¹ there."""
 
     def objective(position: Array) -> tuple[float, Array]:
-        value, gradient = density(position)
-        return (-value, -gradient) if np.isfinite(value) else (np.inf, np.zeros_like(gradient))
+        value = target.logp(position)
+        return (-value, -target.grad(position)) if np.isfinite(value) else (np.inf, np.zeros_like(position))
 
-    def fit() -> tuple[Array, Array]:
-        options = {"max_trust_radius": np.inf, "gtol": 1e-10, "maxiter": 200}
-        mode = scipy.optimize.minimize(
-            objective,
-            target.flatten(target.point),
-            jac=True,
-            hess=curvature,
-            method="trust-exact",
-            options=options,
-        ).x
-        try:
-            upper = scipy.linalg.cholesky(curvature(mode))
-        except np.linalg.LinAlgError:
-            message = "found no mode with a definite Hessian; the density may rise without limit in a funnel"
-            raise RuntimeError(message) from None
-        root = scipy.linalg.solve_triangular(upper, np.eye(len(mode)))
-        if not np.linalg.norm(root.T @ density(mode)[1]) < 1e-3:  # the Newton step, in sds
-            raise RuntimeError("the Laplace approximation's search for the mode did not converge")
-        return mode, root
-
-    return fit
+    mode = scipy.optimize.minimize(
+        objective,
+        target.initial_point,
+        jac=True,
+        hess=lambda position: -target.hessian(position),
+        method="trust-exact",
+        options={"max_trust_radius": np.inf, "gtol": 1e-10, "maxiter": 200},
+    ).x
+    try:
+        upper = scipy.linalg.cholesky(-target.hessian(mode))
+    except np.linalg.LinAlgError:
+        message = "found no mode with a definite Hessian; the density may rise without limit in a funnel"
+        raise RuntimeError(message) from None
+    factor = scipy.linalg.solve_triangular(upper, np.eye(len(mode)))
+    if not np.linalg.norm(factor.T @ target.grad(mode)) < 1e-3:  # the Newton step, in sds
+        raise RuntimeError("the Laplace approximation's search for the mode did not converge")
+    return mode, factor

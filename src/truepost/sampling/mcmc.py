@@ -11,21 +11,22 @@ import pymc as pm
 import xarray as xr
 from pymc.model.transform.optimization import freeze_model
 
-from truepost.sampling.target import Request, Runner, Sampled, Target
+from truepost.sampling.pymc_target import PymcTarget
+from truepost.sampling.target import Request, Runner, Sampled, Target, starting_point
 
 NUMPYRO_WARMUP = 1000
 
 
-def pymc_nuts(target: Target) -> Runner:
+def pymc_nuts(target: PymcTarget) -> Runner:
     return _pymc(target, freeze_model(target.model))
 
 
-def metropolis(target: Target) -> Runner:
+def metropolis(target: PymcTarget) -> Runner:
     model = freeze_model(target.model)
     return _pymc(target, model, step=pm.Metropolis(model=model))
 
 
-def _pymc(target: Target, model: pm.Model, step: pm.Metropolis | None = None) -> Runner:
+def _pymc(target: PymcTarget, model: pm.Model, step: pm.Metropolis | None = None) -> Runner:
     """A frozen model keeps what it compiles."""
     sample = partial(
         pm.sample,
@@ -53,7 +54,7 @@ def _pymc(target: Target, model: pm.Model, step: pm.Metropolis | None = None) ->
     return run
 
 
-def nutpie_nuts(target: Target, adaptation: Any = "diag") -> Runner:
+def nutpie_nuts(target: PymcTarget, adaptation: Any = "diag") -> Runner:
     import nutpie
 
     compiled = nutpie.compile_pymc_model(target.model, var_names=target.names)
@@ -77,7 +78,7 @@ def nutpie_nuts(target: Target, adaptation: Any = "diag") -> Runner:
     return run
 
 
-def _sampled(target: Target, tree: xr.DataTree, seconds: float) -> Sampled:
+def _sampled(target: PymcTarget, tree: xr.DataTree, seconds: float) -> Sampled:
     stats = [tree["sample_stats"], tree["warmup_sample_stats"]]
     gradients = sum(int(group["n_steps"].sum()) for group in stats) if "n_steps" in stats[0] else None
     groups = {"posterior": tree["posterior"].to_dataset()[list(target.names)], "sample_stats": stats[0]}
@@ -90,17 +91,14 @@ def numpyro_nuts(target: Target) -> Runner:
         from numpyro.infer import NUTS
     except ImportError as error:
         raise ValueError("the sampler numpyro needs truepost's optional extra [numpyro]") from error
-    from pymc.sampling.jax import get_jaxified_graph
-
-    logp, flat = target.log_density
-    jax_logp = get_jaxified_graph([flat], [logp])
-    start_point, to_tree = target.compile_start(), target.compile_tree()
+    jax.config.update("jax_enable_x64", True)
+    starting_point(target, np.random.default_rng(0))  # compiles
 
     @cache
     def compiled_chain(draws: int) -> tuple[Any, float]:
         # NumPyro's own driver compiles inside its run, where that time cannot be told apart.
         def chain(key: Any, start: Any) -> Any:
-            kernel = NUTS(potential_fn=lambda position: -jax_logp(position)[0])
+            kernel = NUTS(potential_fn=lambda position: -target.logp(position))
 
             def step(state: Any, _: None) -> Any:
                 state = kernel.sample(state, (), {})
@@ -110,7 +108,7 @@ def numpyro_nuts(target: Target) -> Runner:
             return jax.lax.scan(step, first, length=NUMPYRO_WARMUP + draws)[1]
 
         start = time.perf_counter()
-        compiled = jax.jit(chain).lower(jax.random.PRNGKey(0), target.flatten(target.point)).compile()
+        compiled = jax.jit(chain).lower(jax.random.PRNGKey(0), target.initial_point).compile()
         return compiled, time.perf_counter() - start
 
     def run(request: Request) -> Sampled:
@@ -118,11 +116,17 @@ def numpyro_nuts(target: Target) -> Runner:
         rng = np.random.default_rng(request.seed)
         start = time.perf_counter()
         chains = [
-            chain(jax.random.PRNGKey(rng.integers(2**31)), start_point(rng)) for _ in range(request.chains)
+            chain(jax.random.PRNGKey(rng.integers(2**31)), starting_point(target, rng))
+            for _ in range(request.chains)
         ]
         positions, steps, diverging = (np.array(part) for part in zip(*chains, strict=True))
         seconds, kept = time.perf_counter() - start, np.s_[:, NUMPYRO_WARMUP:]
-        tree = to_tree(positions[kept], n_steps=steps[kept], diverging=diverging[kept])
+        tree = target.to_draws(positions[kept])
+        if isinstance(tree, xr.DataTree):
+            stats = {"n_steps": steps, "diverging": diverging}
+            tree["sample_stats"] = xr.Dataset(
+                {name: (("chain", "draw"), stats[name][kept]) for name in stats}
+            )
         return Sampled(tree, seconds, int(steps.sum()), {"compile_seconds": compile_seconds})
 
     return run

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from truepost.api.models import Statement, require_model
 from truepost.arrays import require_counts
 from truepost.io.catalogue import catalogue, load
-from truepost.sampling.custom import UserSampler
 from truepost.sampling.methods import METHODS, sampler_name
 from truepost.sampling.target import Request
 from truepost.studies.cells import Cell, derive_seed, digest, run_cells
@@ -86,7 +85,7 @@ def default_methods() -> list[str]:
 
 def compare(
     models: Iterable[Any] | None = None,
-    methods: Iterable[str | UserSampler] | None = None,
+    methods: Iterable[Any] | None = None,
     parameterisations: Iterable[str] = ("auto",),
     seeds: Iterable[int] = (1,),
     *,

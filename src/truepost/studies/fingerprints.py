@@ -10,7 +10,6 @@ import cloudpickle
 import numpy as np
 
 from truepost.api.models import Statement
-from truepost.sampling.custom import UserSampler
 from truepost.sampling.methods import sampler_name
 from truepost.studies.cells import digest
 
@@ -19,7 +18,7 @@ def model_fingerprint(model: Any) -> str:
     return digest(_content(model)) if isinstance(model, Statement) else _hash(cloudpickle.dumps(model))
 
 
-def sampler_fingerprint(sampler: str | UserSampler) -> str:
+def sampler_fingerprint(sampler: Any) -> str:
     """A function is pickled by its name alone, so the loaded source files of its project count too."""
     if isinstance(sampler, str):
         return sampler

@@ -14,7 +14,6 @@ from truepost.api.solve import solve
 from truepost.io.align import align
 from truepost.posterior.base import Posterior
 from truepost.results import Verdict
-from truepost.sampling.custom import UserSampler
 from truepost.sampling.target import Request, Runner, Sampled
 
 CONTROL = "exact"
@@ -45,9 +44,7 @@ class Score:
 _compiled: dict[str, tuple[Runner, float]] = {}
 
 
-def score(
-    model: Any, method: str | UserSampler, parameterisation: str, request: Request, setup_key: str
-) -> dict[str, Any]:
+def score(model: Any, method: Any, parameterisation: str, request: Request, setup_key: str) -> dict[str, Any]:
     solve(model)  # loads its kernels, which is compilation
     start = time.perf_counter()
     exact = solve(model)

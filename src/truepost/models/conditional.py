@@ -1,29 +1,12 @@
 """The statement of a model that is Gaussian once one or two scalars are fixed."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from truepost.layout import Array, Layout
+from truepost.models.hyperparameter import Hyperparameter
 
-
-@dataclass(frozen=True)
-class Scalar:
-    """A variable of shape () on the real line, a half line or an interval.
-
-    The search for its posterior starts from `typical`, a value inside the support such as the prior's
-    median. On the real line, where a value says nothing of the units, `spread` is the prior's rough width.
-    """
-
-    name: str
-    lower: float = -math.inf
-    upper: float = math.inf
-    typical: float = 0.0
-    spread: float = 1.0
-
-    def __post_init__(self) -> None:
-        if not self.lower < self.typical < self.upper:
-            raise ValueError(f"{self.name}: {self.typical} lies outside ({self.lower}, {self.upper})")
+Scalar = Hyperparameter
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from truepost.api.models import Statement, require_model
+from truepost.models.regression import Regression
 
 
 def solve(model: Any, method: str | None = None) -> Any:
@@ -21,6 +22,11 @@ def solve(model: Any, method: str | None = None) -> Any:
         from truepost.api.solve_pymc import solve_pymc
 
         return solve_pymc(model)
+    if isinstance(model, Regression) and not model.prior_is_stated:
+        from truepost.exact.regression.default_prior import require_compatible
+        from truepost.exact.regression.observations import Observations
+
+        require_compatible(model, Observations.of(model))
     if model.unknowns:
         from truepost.exact.hyperparameters import solve_unknown
 

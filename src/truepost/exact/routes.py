@@ -17,7 +17,7 @@ ROUTES = {
     },
     Regression: {
         "batch": ("regression.posterior", "batch"),
-        "recursive": ("regression.posterior", "RecursivePosterior"),
+        "recursive": ("regression.posterior", "recursive"),
     },
 }
 

@@ -1,8 +1,9 @@
 """The statement of a linear regression with Gaussian noise."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,14 +13,31 @@ from truepost.layout import Array, Layout, Variable
 from truepost.models.labels import as_labels
 from truepost.models.prior import Prior, as_prior
 
+MAX_COEFFICIENTS = 5_000
+
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class Regression:
     """y[i] = X[i] θ + noise, with θ ~ N(prior_mean, prior_cov). The variable is "theta", of shape (d,).
 
-    X is (N, d) and y is (N,); for vector measurements they are (N, m, d) and (N, m). NaN in y is a gap.
-    Give the noise as `noise_sd` (a scalar, one for each row, the shape of y, or a prior), or for correlated
-    vector measurements as `noise_cov`, (m, m) or (N, m, m). `prior_cov=None` is a flat prior.
+    Parameters
+    ----------
+    X, y
+        (N, d) and (N,); for vector measurements, (N, m, d) and (N, m). NaN in y is a gap. d is at most 5,000.
+    noise_sd
+        A scalar, one sd for each row, or the shape of y. A prior, such as
+        `{"prior": "half-normal", "scale": 1}`, makes it the unknown variable "noise_sd".
+    prior_mean
+        A scalar or (d,).
+    prior_cov
+        A scalar for that multiple of I, (d,) for the diagonal, or (d, d). None is a flat prior. If left out
+        it is I, and `solve` raises an error where the data alone put a coefficient clearly outside that.
+    noise_cov
+        In place of `noise_sd`, for correlated vector measurements: (m, m) or (N, m, m).
+    coefficients
+        Labels for the entries of θ. By default, the columns of a DataFrame X.
+    name
+        What results and reports call the model.
     """
 
     X: Array
@@ -30,6 +48,7 @@ class Regression:
     noise_cov: Array | None
     coefficients: tuple[Any, ...] | None
     name: str
+    prior_is_stated: bool = field(init=False)
 
     def __init__(
         self,
@@ -37,7 +56,7 @@ class Regression:
         y: ArrayLike,
         noise_sd: ArrayLike | Mapping[str, Any] | Prior | None = None,
         prior_mean: ArrayLike = 0.0,
-        prior_cov: ArrayLike | None = 1.0,
+        prior_cov: ArrayLike | Literal["default"] | None = "default",
         *,
         noise_cov: ArrayLike | None = None,
         coefficients: Iterable[Any] | None = None,
@@ -57,7 +76,13 @@ class Regression:
             )
         if (noise_sd is None) == (noise_cov is None):
             raise ValueError("give the noise as noise_sd or as noise_cov, one of the two")
-        d = X.shape[-1]
+        if (d := X.shape[-1]) > MAX_COEFFICIENTS:
+            raise ValueError(
+                f"X has {d:,} columns, past the limit of {MAX_COEFFICIENTS:,} coefficients: "
+                "their covariance is held as a dense matrix"
+            )
+        prior_is_stated = not (isinstance(prior_cov, str) and prior_cov == "default")
+        prior_cov = prior_cov if prior_is_stated else 1.0
         vars(self).update(
             X=X,
             y=y,
@@ -67,6 +92,7 @@ class Regression:
             noise_cov=None if noise_cov is None else _noise_cov(noise_cov, y),
             coefficients=as_labels("coefficients", coefficients, d),
             name=name,
+            prior_is_stated=prior_is_stated,
         )
 
     @property
@@ -81,7 +107,7 @@ class Regression:
             return replace(self, noise_sd=np.array(noise_sd), prior_cov=noise_sd**2 * self.prior_cov)
         return replace(self, noise_sd=np.array(noise_sd))
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
         coords = {} if self.coefficients is None else {"coefficient": self.coefficients}
         theta = Variable("theta", self.X.shape[-1:], ("coefficient",), coords)

@@ -41,9 +41,27 @@ class Trajectory:
         x[k+1] = A[k] x[k] + u[k] + N(0, Q[k])      transition, inputs, process_cov: T-1 entries
         y[k]   = C[k] x[k] + d[k] + N(0, R[k])      observation, observation_offset, observation_cov: T
 
-    y is (T, m), or (T,) for one series; NaN is a gap. A matrix that varies with time is 3-D, and such a
-    vector 2-D. Either noise may be a prior on its sd, with an optional covariance `times` that the
-    variance multiplies. `time`, `states` and `series` label the steps, the state and the columns of y.
+    A matrix that varies with time is 3-D, and such a vector 2-D. A scalar for a square matrix is that
+    multiple of I, and a 1-D covariance is the diagonal. Any covariance may be singular.
+
+    Parameters
+    ----------
+    y
+        (T, m), or (T,) for one series. NaN is a gap.
+    transition, observation
+        A, (n, n), and C, (m, n).
+    process_cov, observation_cov
+        Q and R. Either may be a prior on an sd, such as `{"prior": "half-normal", "scale": 1}`, with an
+        optional covariance `"times"` that the variance multiplies. The sds are then the variables
+        "process_sd" and "observation_sd".
+    initial_mean, initial_cov
+        The prior of x[0], before y[0] is seen.
+    inputs, observation_offset
+        u and d, which are zero by default.
+    time, states, series
+        Labels for the steps, the entries of the state and the columns of y.
+    name
+        What results and reports call the model.
     """
 
     y: Array

@@ -8,7 +8,6 @@ from truepost.exact.hyperparameters.family import GaussianFamily, PerDraw
 from truepost.exact.hyperparameters.mixture import Mixture
 from truepost.exact.hyperparameters.support import Support
 from truepost.exact.hyperparameters.unit_fit import Basis, unit_fit
-from truepost.exact.regression.fit import Fit
 from truepost.exact.regression.posterior import Prediction, as_rows
 from truepost.layout import Array
 from truepost.models.regression import Regression
@@ -29,11 +28,11 @@ class SpectralFamily(GaussianFamily):
     dense_size = MAX_DENSE_SIZE
 
     def __init__(self, model: Regression) -> None:
-        fitted = unit_fit(model, Fit.with_all)
+        fitted = unit_fit(model)
         self._unit, self._count, self._rss = fitted.unit, fitted.count, fitted.residual**2
         self._flat = model.prior_cov is None
         self._conjugate = model.unknowns["noise_sd"].family == "conjugate"
-        X, y = fitted.fit.data[:-1, :-1], fitted.fit.data[:-1, -1]
+        X, y = fitted.data[:-1, :-1], fitted.data[:-1, -1]
         if self._flat:
             self.basis, self._s = fitted.posterior_basis, np.ones(len(y))
             self._b = self._m = np.zeros(len(y))

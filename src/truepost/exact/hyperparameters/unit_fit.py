@@ -1,15 +1,14 @@
 """A regression with unknown noise, fitted once at a fixed sd. Every other sd follows by rescaling."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from truepost.errors import NotExactError
-from truepost.exact.regression.compress import Rows
-from truepost.exact.regression.fit import Fit
-from truepost.exact.regression.posterior import LARGE_SIGNAL, solve_fit
+from truepost.exact.regression.observations import Observations
+from truepost.exact.regression.posterior import least_squares
+from truepost.exact.regression.refinement import Solution
+from truepost.exact.regression.triangle import data_triangle
 from truepost.layout import Array
 from truepost.linalg import log_determinant, root_inverse, triangle
 from truepost.models.regression import Regression
@@ -33,50 +32,54 @@ class Basis:
 
 @dataclass(frozen=True, eq=False)
 class UnitFit:
-    """The fit of `count` readings at the sd `unit`.
+    """The solution for `count` observations at the sd `unit`.
 
-    `residual` is the root of the least-squares sum of squares, in that unit, and `prior_mean` is in the
-    fit's coordinates z.
+    `data` is the triangle of [X, y - X centre] / unit, and `residual` its last entry.
     """
 
-    fit: Fit
+    solution: Solution
     unit: float
     count: int
+    centre: Array
+    data: Array
     residual: float
-    prior_mean: Array
 
     @property
     def prior_basis(self) -> Basis:
-        centre, G = self.fit.centre, self.fit.G
-        if G is None:
-            return Basis(centre, np.eye(len(centre)), np.eye(len(centre)), 0.0)
-        return Basis(centre, G.T, root_inverse(G), log_determinant(triangle(G.T)))
+        B = self.solution.prior.B
+        return Basis(self.centre, B.T, root_inverse(B), log_determinant(triangle(B.T)))
+
+    @property
+    def prior_mean(self) -> Array:
+        return self.prior_basis.coordinates(self.solution.prior.centre)
 
     @property
     def posterior_basis(self) -> Basis:
         """Coordinates in which the posterior at the sd `unit` is N(0, I)."""
-        prior, root = self.prior_basis, self.fit.R[:-1, :-1]
-        return Basis(
-            origin=prior.point(solve_triangular(root, self.fit.R[:-1, -1])),
-            columns=solve_triangular(root, prior.columns.T, trans="T").T,
-            dual=prior.dual @ root.T,
-            log_volume=prior.log_volume - log_determinant(root),
-        )
+        solution, volume = self.solution, self.prior_basis.log_volume
+        return Basis(solution.fit.mean, solution.fit.factor.T, solution.whitener, volume - solution.log_det)
 
 
-def unit_fit(model: Regression, add: Callable[[Fit, Rows], Fit]) -> UnitFit:
-    unit = 1.0
+def unit_fit(model: Regression, *, recursive: bool = False) -> UnitFit:
+    fitted = _at(model, 1.0, recursive)
+    size = np.sqrt(np.nansum(model.y**2))
+    # A residual that is mere rounding is a perfect fit, and would otherwise pass for a tiny noise.
+    if fitted.residual <= 16 * np.finfo(float).eps * size:
+        return replace(fitted, residual=0.0)
+    if size > 1e5 * fitted.residual:
+        # At the residuals' own scale, the fit sees that it needs extra digits.
+        return _at(model, fitted.residual / np.sqrt(fitted.count), recursive)
+    return fitted
+
+
+def _at(model: Regression, unit: float, recursive: bool) -> UnitFit:
+    known = model.given(unit)
     try:
-        start, rows, fit = solve_fit(model.given(unit), add)
+        solution = least_squares(known, recursive=recursive)
     except ValueError as error:
         if model.prior_cov is None:
             raise NotExactError(str(error)) from None
         raise
-    size = np.sqrt(np.nansum(model.y**2))
-    # A residual that is mere rounding is a perfect fit, and would otherwise pass for a tiny noise.
-    perfect = fit.data[-1, -1] <= 16 * np.finfo(float).eps * size
-    if not perfect and size > LARGE_SIGNAL * fit.data[-1, -1]:
-        # At the residuals' own scale, the fit sees that it needs extra digits.
-        unit = fit.data[-1, -1] / np.sqrt(rows.count)
-        start, rows, fit = solve_fit(model.given(unit), add)
-    return UnitFit(fit, unit, rows.count, 0.0 if perfect else fit.data[-1, -1], start.R[:-1, -1])
+    observations, centre = Observations.of(known), solution.fit.mean
+    data = data_triangle(observations.residuals(centre))[0]
+    return UnitFit(solution, unit, observations.count, centre, data, data[-1, -1])

@@ -1,127 +1,139 @@
-"""A regression in square-root information form, to which rows can be added."""
+"""A regression in square-root information form, to which rows can be added.
 
-import math
-from dataclasses import dataclass, replace
+With θ = centre + z B, prior and data are the rows of one least-squares problem in z:
+
+    [ I           0                  ]
+    [ X Bᵀ / sd   (y - X centre) / sd ]  =  Q [ U  u ]  =  Q R
+                                              [ 0  r ]
+
+Then z | y ~ N(U⁻¹ u, U⁻¹ U⁻ᵀ), and log p(y) = constant - log det U - r² / 2. At first the centre is the
+prior mean and B is a Cholesky factor of the prior covariance. Under a flat prior, the first rows are absent.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
 
-from truepost.exact.regression.compress import MAX_QR_CONDITION, Rows, compress, conditions
-from truepost.kernels import Tiered
+from truepost import compensated
+from truepost.exact.regression.observations import Observations
+from truepost.exact.regression.triangle import data_triangle, inverse
+from truepost.kernels.givens import add_rows
 from truepost.layout import Array
 from truepost.linalg import diagonal_signs, root, root_inverse
 from truepost.models.regression import Regression
 
-# Past this, the rounding errors that a QR spreads over the rows' zeros show in the posterior.
-MAX_COMPRESSED_CONDITION = 1e9
+EPSILON = float(np.finfo(float).eps)
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """With θ = centre + z G, the joint density of θ and the data is a constant times exp(-|R [z, -1]|² / 2).
-
-    G is the prior's root, less its zero rows, so z has independent N(·, 1) priors. Under a flat prior G is
-    None and stands for I. `data` is R without the prior, and for θ - centre. Both are upper triangular.
-    """
+    """R may be a stack of triangles, with `norms` to match: the fit after each row."""
 
     centre: Array
-    G: Array | None
+    B: Array
     R: Array
-    data: Array
-    log_scale: float
+    log_constant: float
+    # The length of each column of [X y] / sd, which sets the size of its rounding errors.
+    norms: Array
 
-    def spread(self, z: Array) -> Array:
-        return z if self.G is None else z @ self.G
-
-    def with_all(self, rows: Rows) -> "Fit":
-        """Adds all rows at once to a fit that has none: the precision becomes P₀⁻¹ + XᵀX / σ²."""
-        data = np.zeros_like(self.data)
-        factor = compress(rows)
-        data[: len(factor)] = factor * diagonal_signs(factor)[:, None]
-        if not rows.is_centred:
-            data[:, -1] -= data[:, :-1] @ self.centre
-        R = data
-        if self.G is not None:
-            # Householder's QR is faster than rotations, and as exact unless the result is badly conditioned.
-            R = lapack.dtpqrt(0, min(len(self.R), 32), self.R, self._for_z(data))[0]
+    def with_all(self, observations: Observations) -> "Fit":
+        """Adds all rows at once: the precision becomes P₀⁻¹ + XᵀX / σ²."""
+        data, magnification = data_triangle(observations)
+        R = self._in_z(data)
+        if self.R.any() or R.shape != data.shape:
+            R = lapack.dtpqrt(0, min(len(self.R), 32), self.R, R)[0]
             R = np.multiply(R, diagonal_signs(R)[:, None], order="C")
-            condition = conditions(R[:-1, :-1]).max(initial=0)
-            if condition > MAX_COMPRESSED_CONDITION:
-                return self.with_each(rows)
-            if condition > MAX_QR_CONDITION:
-                R = _rotate_in(self.R, self._for_z(data))
-        return Fit(self.centre, self.G, R, data, self.log_scale + rows.log_scale)
+        norms = np.hypot(self.norms, magnification * np.hypot.reduce(data))
+        return Fit(self.centre, self.B, R, self.log_constant + observations.log_constant, norms)
 
-    def with_each(self, rows: Rows) -> "Fit":
+    def with_each(self, observations: Observations) -> "Fit":
         """Adds one row after another: each posterior is the next prior."""
-        columns = self._columns(rows)
-        data = _rotate_in(self.data, columns)
-        R = data if self.G is None else _rotate_in(self.R, self._for_z(columns))
-        return Fit(self.centre, self.G, R, data, self.log_scale + rows.log_scale)
+        rows = observations.rows()
+        R, norms = add_rows(self.R, self._in_z(rows)), np.hypot(self.norms, np.hypot.reduce(rows))
+        return Fit(self.centre, self.B, R, self.log_constant + observations.log_constant, norms)
 
-    def stages(self, rows: Rows) -> Array:
-        """R after each row of `with_each`."""
-        kept = np.empty((len(rows.y), *self.R.shape))
-        _rotate_in(self.R, self._for_z(self._columns(rows)), kept)
-        return kept
+    def stages(self, observations: Observations) -> tuple[Array, Array]:
+        """R and `norms` after each row of `with_each`."""
+        rows = observations.rows()
+        R = np.empty((len(rows), *self.R.shape))
+        add_rows(self.R, self._in_z(rows), R)
+        return R, np.hypot(self.norms, np.hypot.accumulate(np.abs(rows)))
 
-    def centred_at(self, z: Array) -> "Fit":
-        """The same fit without rows, about another centre."""
-        R, centre = self.R.copy(), self.centre + self.spread(z)
-        if self.G is not None:
-            # The centre is rounded, and the prior must not move with it.
-            R[:, -1] -= R[:, :-1] @ ((centre - self.centre) @ root_inverse(self.G))
-        return replace(self, centre=centre, R=R)
+    def _in_z(self, rows: Array) -> Array:
+        X = rows[:, :-1]
+        return np.concatenate([X.dot(self.B.T), (rows[:, -1] - X.dot(self.centre))[:, None]], axis=1)
 
-    def _columns(self, rows: Rows) -> Array:
-        columns = np.empty((len(rows.y), len(self.centre) + 1))
-        columns[:, :-1], columns[:, -1] = (
-            rows.X,
-            rows.y if rows.is_centred else rows.y - rows.X.dot(self.centre),
-        )
-        columns /= rows.sd[..., None]
-        return columns
+    @cached_property
+    def U_inverse(self) -> Array:
+        return inverse(self.R[..., :-1, :-1])
 
-    def _for_z(self, columns: Array) -> Array:
-        if self.G is None:
-            return columns
-        return np.concatenate([columns[:, :-1].dot(self.G.T), columns[:, -1:]], axis=1)
+    @cached_property
+    def z(self) -> Array:
+        """The posterior mean of z."""
+        if self.R.ndim == 2 and len(self.R) > 1:
+            return lapack.dtrtrs(self.R[:-1, :-1], self.R[:-1, -1])[0]
+        return (self.U_inverse @ self.R[..., :-1, -1:])[..., 0]
+
+    @property
+    def mean(self) -> Array:
+        return self.centre + self.z.dot(self.B)
+
+    @property
+    def factor(self) -> Array:
+        """F with FᵀF = Cov(θ | y)."""
+        return self.U_inverse.mT @ self.B
+
+    @cached_property
+    def error(self) -> Array:
+        """What rounding does to the moments, in posterior sds, if it moves each column by ε of its length.
+
+        That is ε (κ (1 + r) + the size of the terms that cancel in y - X θ), with κ the condition number of
+        the scaled columns (Higham, Accuracy and Stability of Numerical Algorithms, ch. 20).
+        """
+        X_norms = self.norms[..., :-1]
+        z_norms = X_norms.dot(np.abs(self.B.T))
+        scaled = z_norms[..., None] * self.U_inverse
+        condition = np.sqrt((scaled * scaled).sum((-2, -1)))
+        terms = np.vecdot(z_norms, np.abs(self.z)) + X_norms.dot(np.abs(self.centre)) + self.norms[..., -1]
+        return EPSILON * (condition * (1 + self.R[..., -1, -1]) + terms)
 
 
-def prior_fit(model: Regression) -> Fit:
-    empty = np.zeros((len(model.prior_mean) + 1,) * 2)
-    if model.prior_cov is None:
-        return Fit(np.zeros_like(model.prior_mean), None, empty, empty, 0.0)
-    G = root(model.prior_cov)
-    G = G[G.any(1)]
-    return Fit(model.prior_mean, G, np.diag(np.append(np.ones(len(G)), 0.0)), empty, 0.0)
+@dataclass(frozen=True, eq=False)
+class PriorFit(Fit):
+    """The fit before any row. `cov` is the prior covariance, of which B is a rounded factor."""
 
+    cov: Array
 
-def _rotate_in(R: Array, rows: Array, kept: Array | None = None) -> Array:
-    R = R.copy()
-    _run_rotations(rows.size * len(R) / 4, R, rows, np.empty((0, *R.shape)) if kept is None else kept)
-    return R
+    @staticmethod
+    def of(model: Regression) -> "PriorFit":
+        d = len(model.prior_mean)
+        if model.prior_cov is None:
+            return PriorFit.flat(d)
+        B = root(model.prior_cov)
+        B = B[B.any(1)]
+        R = np.diag(np.append(np.ones(len(B)), 0.0))
+        return PriorFit(model.prior_mean, B, R, 0.0, np.zeros(d + 1), model.prior_cov)
 
+    @staticmethod
+    def flat(d: int) -> "PriorFit":
+        return PriorFit(np.zeros(d), np.eye(d), np.zeros((d + 1, d + 1)), 0.0, np.zeros(d + 1), np.eye(d))
 
-@Tiered
-def _run_rotations(R: Array, rows: Array, kept: Array) -> None:
-    """Givens rotations, which keep the digits of a small row beside a large one. NaN marks a gap."""
-    size = len(R)
-    row = np.empty(size)
-    for k in range(len(rows)):
-        for j in range(size):
-            row[j] = rows[k, j]
-        for i in range(0 if math.isnan(row[-1]) else size):
-            if row[i] == 0:
-                continue
-            larger = max(abs(row[i]), R[i, i])
-            a, b = R[i, i] / larger, row[i] / larger
-            length = math.sqrt(a * a + b * b)
-            cos, sin = a / length, b / length
-            upper, lower = R[i, i:], row[i:]
-            for j in range(size - i):
-                upper[j], lower[j] = cos * upper[j] + sin * lower[j], cos * lower[j] - sin * upper[j]
-        if len(kept):
-            for i in range(size):
-                for j in range(size):
-                    kept[k, i, j] = R[i, j]
+    @cached_property
+    def B_inverse(self) -> Array:
+        return root_inverse(self.B)
+
+    @cached_property
+    def factor_error(self) -> float:
+        """The relative error of BᵀB in its narrowest direction: ε times the correlations' condition."""
+        if np.count_nonzero(self.B) == len(self.B):
+            return EPSILON
+        return EPSILON * float(np.diag(self.cov) @ np.square(self.B_inverse).sum(1))
+
+    @cached_property
+    def B_correction(self) -> Array:
+        """What B lacks of an exact factor, by one Newton step on BᵀB = cov."""
+        high, low = compensated.matmul(self.B.T, self.B)
+        step = self.B_inverse.T @ ((self.cov - high) - low)
+        return step - step @ self.B_inverse @ self.B / 2

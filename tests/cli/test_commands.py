@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -31,6 +32,10 @@ def test_run_prints_a_verdict_and_writes_a_report(command, tmp_path):
     stored = json.loads((tmp_path / "truepost-report/results.json").read_text())
     assert stored["command"] == "truepost run line nile"
     assert sum(result["alpha"] ** 2 for result in stored["results"]) == pytest.approx(1e-4)
+    page = (tmp_path / "truepost-report/report.md").read_text(encoding="utf-8")
+    for row, result in zip(out.splitlines()[1:3], stored["results"], strict=True):
+        assert f"The error bound is {row.split()[3]} sd" in page
+        assert result["bound"] <= float(row.split()[3])
     assert "data:image/png" in (tmp_path / "truepost-report/index.html").read_text()
 
 
@@ -69,7 +74,7 @@ def test_a_crash_exits_with_4_and_leaves_earlier_results(command, tmp_path):
     [
         ("run lime", "line"),
         ("run line --sampler nuts", "sampler must be"),
-        ("run line --sampler nowhere:hmc", "cannot load the sampler"),
+        ("run line --sampler nowhere:hmc", "cannot load nowhere:hmc"),
         ("run line nile --alpha 1.2", "alpha"),
         ("solve missing.toml", "missing.toml"),
         ("solve line --method kalman", "kalman"),
@@ -93,6 +98,13 @@ def test_solve_gives_the_exact_moments(command):
     assert "1107.203898" in command("solve nile")[1]
 
 
+def test_solve_prints_the_prior(command):
+    assert "prior: x[0] ~ N(0, 1e+06)\n" in command("solve nile")[1]
+    theta, noise = json.loads(command("solve line-conjugate --json")[1])["prior"]
+    assert theta.startswith("theta ~ N(0, noise_sd^2 * ")
+    assert noise.startswith("noise_sd^2 ~ inverse-gamma(")
+
+
 def test_list_names_the_catalogue(command):
     assert [model["name"] for model in json.loads(command("list --json")[1])] == list(truepost.catalogue())
 
@@ -106,6 +118,41 @@ def test_check_reads_draws_under_other_names(command, tmp_path):
     status, out, _ = command("check shifted.npz --model line")
     assert status == 1
     assert "too high" in out
+
+
+@pytest.mark.parametrize("stop", [SystemExit(0), SystemExit(), SystemExit(1), GeneratorExit()])
+def test_no_way_of_stopping_passes_for_a_verdict(command, monkeypatch, stop):
+    def stopping(*_, **__):
+        raise stop
+
+    monkeypatch.setattr(truepost, "solve", stopping)
+    status, out, err = command("solve line")
+    assert (status, out) == (4, "")
+    assert "no verdict" in err
+
+
+def test_a_module_that_exits_on_import_gives_no_verdict(command, tmp_path):
+    (tmp_path / "exits_on_import.py").write_text("import sys\nsys.exit(0)\n")
+    status, out, err = command("run line --sampler exits_on_import:hmc")
+    assert (status, out) == (4, "")
+    assert "sys.exit(0)" in err
+
+
+def test_a_name_that_stdout_cannot_encode_is_spelled_out(tmp_path):
+    text = 'kind = "regression"\nX = [[1.0]]\ny = [0.5]\nnoise_sd = 1\ncoefficients = ["日"]\n'
+    (tmp_path / "model.toml").write_text(text, encoding="utf-8")
+    line = [sys.executable, "-m", "truepost", "solve", tmp_path / "model.toml"]
+    run = subprocess.run(line, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True)
+    assert (run.returncode, rb"theta[\u65e5]" in run.stdout) == (0, True)
+
+
+@pytest.mark.parametrize(("stream", "model", "status"), [("stdout", "line", 0), ("stderr", "lime", 2)])
+def test_a_reader_that_has_left_changes_no_status(stream, model, status):
+    reader, writer = os.pipe()
+    os.close(reader)
+    run = subprocess.run([sys.executable, "-m", "truepost", "solve", model], **{stream: writer})
+    os.close(writer)
+    assert run.returncode == status
 
 
 def test_compare_runs_on_a_dask_cluster_and_resumes_without_it(command):

@@ -5,8 +5,9 @@ import pytest
 
 from truepost.lessons import LESSONS, render_lessons
 from truepost.lessons.notebook import cells, run_notebook
-from truepost.lessons.render import source_of, title_of
-from truepost.report.page import Code, Figure, Markdown, Paragraph, Table
+from truepost.lessons.sources import source_of, title_of
+from truepost.markup import Code, Markdown, Paragraph, TextTable
+from truepost.report.page import Figure
 
 COMMITTED = Path(__file__).resolve().parents[2] / "reports" / "lessons"
 
@@ -16,11 +17,11 @@ def run(name):
     page = run_notebook(source_of(name))
     assert len(page.images) >= 2
     tables = [
-        {row[0]: dict(zip(block.header[1:], row[1:], strict=True)) for row in block.rows}
-        for block in page.blocks
-        if isinstance(block, Table)
+        {row[0]: dict(zip(element.header[1:], row[1:], strict=True)) for row in element.rows}
+        for element in page.elements
+        if isinstance(element, TextTable)
     ]
-    return " ".join(block.text for block in page.blocks if isinstance(block, Paragraph)), tables
+    return " ".join(element.text for element in page.elements if isinstance(element, Paragraph)), tables
 
 
 @pytest.mark.parametrize("name", LESSONS)
@@ -47,8 +48,15 @@ def test_a_cell_shows_its_prints_its_last_table_and_its_figures(tmp_path):
         "# %%\npd.DataFrame({'a': [2]}, index=['b'])\n"
     )
     page = run_notebook(source)
-    assert [type(block) for block in page.blocks] == [Markdown, Code, Paragraph, Figure, Code, Table]
-    assert (page.title, page.images[0].name, page.blocks[-1].rows) == ("Title", "Axes", [("b", 2)])
+    assert [type(element) for element in page.elements] == [
+        Markdown,
+        Code,
+        Paragraph,
+        Figure,
+        Code,
+        TextTable,
+    ]
+    assert (page.title, page.images[0].name, page.elements[-1].rows) == ("Title", "Axes", [("b", 2)])
     assert "<p>&lt;one&gt;</p>" in page.html()
 
 

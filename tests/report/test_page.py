@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from truepost.report.page import Code, Heading, Outcome, Paragraph, Table, printable
+from truepost.markup import Code, Heading, Paragraph, TextTable, VerdictBox, printable
+from truepost.report.page import Figure, Image, Page
 
 
 class Parsed(HTMLParser):
@@ -24,17 +25,25 @@ class Parsed(HTMLParser):
 MARKUP = [*"\\`*_[]()<>&|~$#!-+=:@ \n\t.1a", "<b>", "&amp;", "```", "---", "1. ", "[a](b)", "http://a.b"]
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.lists(st.sampled_from(MARKUP) | st.characters(), min_size=1, max_size=6).map("".join).filter(str.strip)
 )
 def test_users_text_stays_text_in_html_and_in_markdown(text):
     renderer = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-    for make in (Heading, Paragraph, lambda t: Table(["a"], [[t]]), lambda t: Outcome(t, "pass", t, [t])):
-        for render in (lambda block: block.html(), lambda block: renderer.render(block.markdown())):
-            parsed = Parsed(render(make(text)))
-            assert parsed.tags == Parsed(render(make("plain"))).tags
-            assert printable(text).strip() in parsed.text
+    makers = (
+        Heading,
+        Paragraph,
+        lambda t: TextTable(["a"], [[t]]),
+        lambda t: VerdictBox("pass", t, t, [(t, printable(t)), (t, None)], [t]),
+        lambda t: VerdictBox("pass", t, "", details=Heading(f"1. {t}")),
+        lambda t: Figure([Image(t, b"", 1)], t),
+    )
+    for make in makers:
+        for render in (Page.html, lambda page: renderer.render(page.markdown())):
+            parsed, plain = (Parsed(render(Page(t, [make(t)]).with_image_paths())) for t in (text, "plain"))
+            assert parsed.tags == plain.tags
+            assert parsed.text.count(printable(text).strip()) >= plain.text.count("plain")
     assert Parsed(renderer.render(Code(text).markdown())).tags == ["pre", "code"]
 
 

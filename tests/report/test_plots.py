@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose
 
 import truepost
 from truepost.report import plots
-from truepost.report.stored import sketch_of
 
 
 @pytest.fixture
@@ -19,7 +18,7 @@ def line(ax, label):
 
 def test_the_fitted_band_is_that_of_the_exact_line(check_of):
     model = truepost.load("line")
-    fit, residual = sketch_of(check_of(model, scale=0.5)).fits
+    fit, residual = check_of(model, scale=0.5).model_summary.fits
     X, exact = np.c_[np.ones(len(fit.x)), fit.x], truepost.solve(model)
     assert_allclose(fit.exact_mean, X @ exact.mean["theta"])
     assert_allclose(fit.exact_sd**2, np.diag(X @ exact.cov() @ X.T))
@@ -56,7 +55,7 @@ def test_narrow_draws_show_in_the_errors_and_the_covariances(results, ax):
 
 def test_unknown_noise_is_stated_and_tabled(check_of):
     result = check_of(truepost.load("line-conjugate"))
-    assert "N(m₀, σ² P₀)" in sketch_of(result).equations
+    assert "N(m₀, σ² P₀)" in result.model_summary.equations
     frame = result.to_dataframe()
     assert list(frame.index) == ["theta[intercept]", "theta[t]", "noise_sd"]
     assert_allclose(frame["exact_mean"], truepost.solve(result.model).flat_mean)

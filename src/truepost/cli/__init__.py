@@ -1,7 +1,6 @@
 """The `truepost` command: arguments in, exit status out."""
 
 import json
-import os
 import shlex
 import sys
 import traceback
@@ -9,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 from truepost.cli.arguments import parser
-from truepost.cli.terminal import warn
+from truepost.cli.terminal import warn, write
 
 BAD_INPUT, CRASH, INTERRUPTED = 2, 4, 130
 
@@ -21,17 +20,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with redirect_stdout(sys.stderr):  # whatever a sampler prints is no part of the result
             answer = arguments.command(arguments)
+        shown = json.dumps(answer.data(), allow_nan=False) if arguments.json else answer.text()
+        write(sys.stdout, shown + "\n")
     except (ValueError, OSError) as error:
         warn(f"truepost: {error}")
         return BAD_INPUT
     except KeyboardInterrupt:
         warn("truepost: interrupted")
         return INTERRUPTED
-    except Exception:
-        traceback.print_exc()
+    except BaseException:  # sys.exit() in the user's code too, whose status would pass for a verdict
+        warn(f"{traceback.format_exc()}truepost: stopped with no verdict")
         return CRASH
-    try:
-        print(json.dumps(answer.data(), allow_nan=False) if arguments.json else answer.text(), flush=True)
-    except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return answer.status

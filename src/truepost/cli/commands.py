@@ -5,17 +5,17 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import truepost
-from truepost.cli.terminal import Answer, lines, table, warn
+from truepost.cli.terminal import Answer, lines, warn
 from truepost.io.catalogue import catalogue, describe, load
+from truepost.markup import TextTable
 from truepost.report.folder import require_replaceable
-from truepost.report.stored import plain, results_to_dict
-from truepost.report.summary import outcome
+from truepost.report.stored import results_to_dict
 from truepost.results import Result
+from truepost.results.equations import priors
+from truepost.results.strict_json import plain
 
 # Over several models, the first of these that occurs is the verdict.
 EXIT_STATUS = {"fail": 1, "inconclusive": 3, "pass": 0}
@@ -68,15 +68,16 @@ def check(arguments: Namespace) -> Answer:
         draws, truepost.solve(model), arguments.alpha, arguments.tolerance, names=dict(pairs)
     )
     result = replace(result, name=model.name, model=model)
-    said = outcome(result)
-    text = [f"{said.name}: {said.verdict}. {said.sentence}", *(f"  - {point}" for point in said.points)]
+    closing = []
     if arguments.out is not None:
-        text.append(f"Report: {truepost.write_report(result, arguments.out, command=arguments.command_line)}")
-    return Answer(lambda: lines(*text), result.to_dict, EXIT_STATUS[result.verdict])
+        page = truepost.write_report(result, arguments.out, command=arguments.command_line)
+        closing.append(lines(f"Report: {page}"))
+    text = "\n".join([result.verdict_box().text(), *closing])
+    return Answer(lambda: text, result.to_dict, EXIT_STATUS[result.verdict])
 
 
 def solve(arguments: Namespace) -> Answer:
-    """Print a model's exact posterior means and sds."""
+    """Print a model's exact posterior means and sds, and the prior that it used."""
     model = load(arguments.model)
     exact = truepost.solve(model, arguments.method)
 
@@ -94,9 +95,11 @@ def solve(arguments: Namespace) -> Answer:
                 *map(row, range(size - half, size)),
             ]
         evidence = "none under a flat prior" if exact.log_evidence is None else f"{exact.log_evidence:.10g}"
-        return f"{table(('entry', 'mean', 'sd'), rows)}\n\nlog evidence: {evidence}"
+        closing = lines(*(f"prior: {prior}" for prior in priors(model)), f"log evidence: {evidence}")
+        return f"{TextTable(('entry', 'mean', 'sd'), rows).text()}\n\n{closing}"
 
     data = {"name": model.name, "mean": exact.mean, "sd": exact.sd, "log_evidence": exact.log_evidence}
+    data["prior"] = priors(model)
     return Answer(text, lambda: plain(data))
 
 
@@ -105,22 +108,15 @@ def list_models(_: Namespace) -> Answer:
     rows = [(name, describe(name)) for name in catalogue()]
     header = ("name", "description")
     return Answer(
-        lambda: table(header, rows, 2), lambda: [dict(zip(header, row, strict=True)) for row in rows]
+        TextTable(header, rows, 2).text, lambda: [dict(zip(header, row, strict=True)) for row in rows]
     )
 
 
 def find_sampler(name: str) -> Any:
     """A method's name as it is, or the function that package.module:function names."""
-    if ":" not in name:
-        return name
-    sys.path.insert(0, str(Path.cwd()))  # as `python -m` does
-    try:
-        sampler = resolve_name(name)
-    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
-        raise ValueError(f"cannot load the sampler {name}: {error}") from None
-    if not callable(sampler):
-        raise ValueError(f"the sampler {name} is not a function")
-    return sampler
+    from truepost.sampling.user import load_function
+
+    return load_function(name) if ":" in name else name
 
 
 def _verdicts(results: Sequence[Result]) -> str:
@@ -128,13 +124,14 @@ def _verdicts(results: Sequence[Result]) -> str:
         (
             result.name,
             result.run.sampler if result.run else "",
-            result.verdict,
-            "-" if result.bound is None else f"{math.ceil(100 * min(result.bound, 1e9)) / 100:.2f} sd",
+            result.qualified_verdict,
+            "-" if result.printed_bound is None else f"{result.printed_bound:g} sd",
             f"{result.evidence.chains} x {result.evidence.draws}" if result.evidence else "-",
             f"{result.run.seconds:.1f} s" if result.run else "",
         )
         for result in results
     ]
     findings = [f"{r.name}, {f.source}: {f}" for r in results for f in r.findings]
-    summary = table(("model", "sampler", "verdict", "error bound", "draws", "sampling"), rows, 3)
-    return f"{summary}\n\n{lines(*findings)}".rstrip()
+    coverage = [f"{r.name}: {' '.join(r.coverage.sentences())}" for r in results if r.coverage]
+    summary = TextTable(("model", "sampler", "verdict", "error bound", "draws", "sampling"), rows, 3)
+    return "\n\n".join(filter(None, (summary.text(), lines(*findings), lines(*coverage))))

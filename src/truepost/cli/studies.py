@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from truepost.cli.commands import find_sampler
-from truepost.cli.terminal import Answer, lines, show_count, table
+from truepost.cli.terminal import Answer, lines, show_count
 from truepost.report.folder import require_replaceable
 
 
@@ -31,10 +31,7 @@ def compare(arguments: Namespace) -> Answer:
     page = write_comparison(comparison, arguments.out, command=arguments.command_line)
 
     def text() -> str:
-        parts = [
-            f"{lines(model)}\n{table(shown.header, shown.rows, shown.text_columns)}"
-            for model, shown in comparison_tables(comparison).items()
-        ]
+        parts = [f"{lines(model)}\n{shown.text()}" for model, shown in comparison_tables(comparison).items()]
         errors = [f"{row.model}, {row.method}: {row.error}" for row in comparison.rows if row.error]
         return "\n\n".join([*parts, lines(*errors, f"Report: {page}")])
 
@@ -50,7 +47,7 @@ def power(arguments: Namespace) -> Answer:
         study = power(arguments.repeats, arguments.seed, only=tuple(arguments.only or ()), **execution)
     page, shown = write_power(study, arguments.out), power_summary(study)
     errors = [f"{case}: {error}" for case, error in study.errors.items()]
-    text = f"{table(shown.header, shown.rows, shown.text_columns)}\n\n{lines(*errors, f'Report: {page}')}"
+    text = f"{shown.text()}\n\n{lines(*errors, f'Report: {page}')}"
     return Answer(lambda: text, lambda: power_to_dict(study))
 
 

@@ -1,11 +1,13 @@
 """What a command prints. Users' text stays text: no control character of theirs reaches the terminal."""
 
+import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TextIO
 
-from truepost.report.page import printable
+from truepost.markup import printable
 
 
 @dataclass(frozen=True)
@@ -17,20 +19,28 @@ class Answer:
     status: int = 0
 
 
+def write(stream: TextIO | None, text: str) -> None:
+    """A character that the stream cannot encode is spelled out. A reader may leave, as under `| head`."""
+    if stream is None:  # closed before the command began
+        return
+    encoding = stream.encoding or "utf-8"
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except OSError as error:
+        # Python would flush it again on its way out, and change the exit status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise
+
+
 def warn(message: str) -> None:
-    print(lines(*message.split("\n")), file=sys.stderr, flush=True)
+    with suppress(OSError):  # there is nowhere left to say it
+        write(sys.stderr, lines(*message.split("\n")) + "\n")
 
 
 def lines(*texts: str) -> str:
     return "\n".join(map(printable, texts))
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[object]], text_columns: int = 1) -> str:
-    """The first `text_columns` columns are set to the left, and the rest to the right."""
-    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    formats = [f"{'<' if index < text_columns else '>'}{width}" for index, width in enumerate(widths)]
-    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in cells)
 
 
 def show_count(done: int, total: int) -> None:

@@ -15,10 +15,11 @@ from typing import Any
 import pandas as pd
 from matplotlib import pyplot
 
-from truepost.lessons.render import title_of
+from truepost.lessons.sources import title_of
+from truepost.markup import Code, Element, Markdown, Paragraph, TextTable
 from truepost.report.canvas import PANEL, image, style
 from truepost.report.folder import write_page
-from truepost.report.page import Block, Code, Figure, Markdown, Page, Paragraph, Table
+from truepost.report.page import Figure, Page
 
 
 def cells(source: Path) -> Iterator[tuple[bool, str, int]]:
@@ -31,20 +32,20 @@ def cells(source: Path) -> Iterator[tuple[bool, str, int]]:
 
 def run_notebook(source: Path) -> Page:
     title, namespace = title_of(source), {"__name__": "__main__"}
-    blocks: list[Block] = []
+    elements: list[Element] = []
     with style():
         pyplot.switch_backend("agg")
         pyplot.rcParams["figure.figsize"] = PANEL
         for is_prose, text, lines_above in cells(source):
             if is_prose:
-                blocks.append(Markdown(text.removeprefix(f"# {title}")))
+                elements.append(Markdown(text.removeprefix(f"# {title}")))
             else:
                 tree = ast.increment_lineno(ast.parse(text), lines_above)
-                blocks += [Code(text, "python"), *_outputs(tree, str(source), namespace)]
-    return Page(title, blocks)
+                elements += [Code(text, "python"), *_outputs(tree, str(source), namespace)]
+    return Page(title, elements)
 
 
-def _outputs(cell: ast.Module, file: str, namespace: dict[str, Any]) -> Iterator[Block]:
+def _outputs(cell: ast.Module, file: str, namespace: dict[str, Any]) -> Iterator[Element]:
     *body, last = cell.body
     value = None
     with redirect_stdout(io.StringIO()) as printed:
@@ -55,7 +56,7 @@ def _outputs(cell: ast.Module, file: str, namespace: dict[str, Any]) -> Iterator
             exec(compile(ast.Module([last], []), file, "exec"), namespace)
     yield from map(Paragraph, printed.getvalue().splitlines())
     if isinstance(value, pd.DataFrame):
-        yield Table(["", *value.columns], list(value.itertuples()))
+        yield TextTable(["", *value.columns], list(value.itertuples()))
     if figures := [pyplot.figure(number) for number in pyplot.get_fignums()]:
         yield Figure([image(str(figure.get_label()), figure) for figure in figures])
         pyplot.close("all")

@@ -9,10 +9,12 @@ from statistics import median
 
 from matplotlib.axes import Axes
 
+from truepost.markup import Code, Element, Heading, Markdown, Paragraph, TextTable
 from truepost.report.canvas import DATA, EXACT, SAMPLED, label, panel
 from truepost.report.folder import write_page
-from truepost.report.page import Block, Code, Figure, Heading, Markdown, Page, Paragraph, Table
-from truepost.report.stored import FORMAT_VERSION, installed_versions
+from truepost.report.page import Figure, Page
+from truepost.report.stored import FORMAT_VERSION
+from truepost.results.versions import installed_versions
 from truepost.studies.compare import Comparison, Row
 
 _LEGEND = """
@@ -29,13 +31,13 @@ def write_comparison(
     comparison: Comparison, out_dir: str | os.PathLike[str], *, command: str | None = None
 ) -> Path:
     """Writes index.html, report.md and results.json. Returns the first's path."""
-    blocks: list[Block] = [
+    elements: list[Element] = [
         Paragraph(f"Each method ran {comparison.chains} chains of {comparison.draws:,} draws."),
         Markdown(_LEGEND),
     ]
     for model, shown in comparison_tables(comparison).items():
         rows = _ranked(comparison, model)
-        blocks += [Heading(model), shown]
+        elements += [Heading(model), shown]
         if scores := [row.score for row in rows if row.score]:
             seconds = median(score.exact_seconds for score in scores)
             size = (4.5, 1.0 + 0.22 * len(scores))
@@ -43,33 +45,33 @@ def write_comparison(
                 panel(f"{model}: error of the {moment}", partial(plot_errors, rows, moment), size)
                 for moment in ("mean", "covariance")
             ]
-            blocks += [Paragraph(f"The closed form took {_number(1000 * seconds)} ms."), Figure(images)]
+            elements += [Paragraph(f"The closed form took {_number(1000 * seconds)} ms."), Figure(images)]
         for row in rows:
             k = row.score.pareto_k if row.score else None
             finding = row.score.finding if row.score else None
             notes = [row.error, finding, None if k is None else f"Pareto k is {k:.2f}"]
             if any(notes):
-                blocks.append(Paragraph(f"{_title(row, rows)}: {'; '.join(filter(None, notes))}"))
+                elements.append(Paragraph(f"{_title(row, rows)}: {'; '.join(filter(None, notes))}"))
     versions = installed_versions()
-    blocks += [Heading("To reproduce"), *([Code(command, "sh")] if command else [])]
-    blocks.append(Paragraph(", ".join(f"{name} {version}" for name, version in versions.items())))
+    elements += [Heading("To reproduce"), *([Code(command, "sh")] if command else [])]
+    elements.append(Paragraph(", ".join(f"{name} {version}" for name, version in versions.items())))
     data = {
         "format_version": FORMAT_VERSION,
         "command": command,
         "versions": versions,
         **comparison.to_dict(),
     }
-    return write_page(Page("Inference methods against the exact posterior", blocks), out_dir, data)
+    return write_page(Page("Inference methods against the exact posterior", elements), out_dir, data)
 
 
-def comparison_tables(comparison: Comparison) -> dict[str, Table]:
+def comparison_tables(comparison: Comparison) -> dict[str, TextTable]:
     header = ["method", "verdict", "mean error", "cov. error", "ESS/s", "ESS/grad."]
     header += [f"s to {comparison.accuracy:g} sd", "run s", "compile s"]
     tables = {}
     for model in dict.fromkeys(row.model for row in comparison.rows):
         rows = _ranked(comparison, model)
         cells = [(_title(row, rows), *_cells(row, comparison.accuracy)) for row in rows]
-        tables[model] = Table(header, cells, text_columns=2)
+        tables[model] = TextTable(header, cells, text_columns=2)
     return tables
 
 

@@ -5,18 +5,23 @@ from functools import partial
 from statistics import NormalDist
 from typing import Any
 
+import numpy as np
+
+from truepost.markup import Element, Heading, Paragraph
 from truepost.report import plots
 from truepost.report.canvas import PANEL, panel
-from truepost.report.page import Block, Figure, Heading, Image, Paragraph
-from truepost.report.sketch import Sketch
-from truepost.report.summary import MAX_ENTRIES, moments_table
+from truepost.report.page import Figure, Image
 from truepost.results import Evidence, Result
+from truepost.results.model_summary import ModelSummary
+from truepost.results.tables import MAX_ENTRIES, moments_table
 
 
-def evidence_blocks(result: Result, evidence: Evidence, sketch: Sketch | None) -> Iterator[Block]:
-    if sketch is not None and sketch.fits:
-        yield from _fit(result, sketch)
+def evidence_elements(result: Result, evidence: Evidence, model: ModelSummary | None) -> Iterator[Element]:
+    if model is not None and model.fits:
+        yield from _fit(result, model)
     yield from _moments(result, evidence)
+    if not np.isfinite(evidence.moments.exact_sd).any():
+        return
     yield from _covariances(result, evidence)
     yield Heading("Convergence", 3)
     yield Figure(
@@ -35,16 +40,16 @@ def _draw(
     return panel(f"{result.name[:30]}: {name}", partial(plot, result, **options), size)
 
 
-def _fit(result: Result, sketch: Sketch) -> Iterator[Block]:
+def _fit(result: Result, model: ModelSummary) -> Iterator[Element]:
     yield Heading("The fit", 3)
     caption = "The mean with two sds on each side, exact and sampled. These leave out the noise of the data."
     yield Figure(
-        [_draw(result, fit.y_label, plots.plot_fit, panel=i) for i, fit in enumerate(sketch.fits)],
-        f"{caption} {sketch.note}".strip(),
+        [_draw(result, fit.y_label, plots.plot_fit, panel=i) for i, fit in enumerate(model.fits)],
+        f"{caption} {model.note}".strip(),
     )
 
 
-def _moments(result: Result, evidence: Evidence) -> Iterator[Block]:
+def _moments(result: Result, evidence: Evidence) -> Iterator[Element]:
     size = evidence.moments.layout.size
     about = "z is the error in Monte Carlo standard errors (MCSE)."
     if size > MAX_ENTRIES:
@@ -56,6 +61,13 @@ def _moments(result: Result, evidence: Evidence) -> Iterator[Block]:
     yield Heading("Means and sds", 3)
     yield Paragraph(about)
     yield moments_table(evidence.moments)
+    if not (has_sd := np.isfinite(evidence.moments.exact_sd)).all():
+        yield Paragraph(
+            f"The posterior has no finite sd for {(~has_sd).sum():,} of {size:,} entries. Errors are drawn "
+            "in exact sds, so those entries are in no figure of errors or covariances."
+        )
+        if not has_sd.any():
+            return
     shape = (PANEL[0], min(PANEL[1], 1.1 + 0.25 * size))
     yield Figure(
         [_draw(result, f"errors of the {m}s", plots.plot_errors, shape, moment=m) for m in ("mean", "sd")],
@@ -64,7 +76,7 @@ def _moments(result: Result, evidence: Evidence) -> Iterator[Block]:
     )
 
 
-def _covariances(result: Result, evidence: Evidence) -> Iterator[Block]:
+def _covariances(result: Result, evidence: Evidence) -> Iterator[Element]:
     size, held = evidence.moments.layout.size, len(evidence.covariances.indices)
     yield Heading("Covariances", 3)
     yield Figure(

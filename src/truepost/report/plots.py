@@ -1,5 +1,6 @@
 """The report's plots. Each draws a result on Matplotlib axes, by default the current, and returns them."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -9,9 +10,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from truepost.layout import Array
 from truepost.report.canvas import DATA, EXACT, SAMPLED, label
 from truepost.report.entry_axis import label_entries, series_by_series
-from truepost.report.sketch import Fit
-from truepost.report.stored import sketch_of
 from truepost.results import Evidence, Result
+from truepost.results.model_summary import FitPanel
 
 MAX_LABELLED = 12
 MAX_WRITTEN = 4
@@ -90,11 +90,11 @@ def plot_pair(result: Result, ax: Axes | None = None, *, whitened: bool = False)
 
 def plot_fit(result: Result, ax: Axes | None = None, *, panel: int = 0) -> Axes:
     """The fitted line, or one state's trajectory, with the data and both bands at two sds."""
-    sketch = sketch_of(result)
-    if sketch is None or not sketch.fits:
+    model = result.model_summary
+    if model is None or not model.fits:
         raise ValueError("the fit needs a result that holds draws and a Regression or a Trajectory")
-    _require("panel", panel, tuple(range(len(sketch.fits))))
-    ax, fit = _axes(ax), sketch.fits[panel]
+    _require("panel", panel, tuple(range(len(model.fits))))
+    ax, fit = _axes(ax), model.fits[panel]
     (_draw_intervals if fit.discrete or len(fit.x) == 1 else _draw_bands)(ax, fit)
     if fit.data_y.size:
         size = 4.5 if fit.data_y.size < 120 else 3
@@ -150,7 +150,7 @@ def plot_convergence(
     )
     ax.fill_between(curve.draws, low, high, color=EXACT, alpha=0.2, lw=0)
     ax.plot(curve.draws, expected, color=EXACT, label="right sampler, 1/√N")
-    slope = "" if curve.slope is None else f", slope {curve.slope:z.2f}"
+    slope = "" if curve.slope is None or not np.isfinite(curve.slope) else f", slope {curve.slope:z.2f}"
     ax.plot(curve.draws, error, "o--", ms=3, color=SAMPLED, label=f"sampled{slope}")
     ax.set(xlabel="draws, N", ylabel=f"RMS error of the {moment}s")
     if np.isfinite([error, expected]).any():
@@ -163,7 +163,7 @@ def plot_convergence(
     return _legend(ax)
 
 
-def _draw_bands(ax: Axes, fit: Fit) -> None:
+def _draw_bands(ax: Axes, fit: FitPanel) -> None:
     ax.fill_between(fit.x, *_band(fit.exact_mean, fit.exact_sd), color=EXACT, alpha=0.2, lw=0)
     banded = " ± 2 sd" * bool(np.isfinite(fit.exact_sd).any())
     ax.plot(fit.x, fit.exact_mean, label=f"exact{banded}", **_EXACT_LINE)
@@ -171,7 +171,7 @@ def _draw_bands(ax: Axes, fit: Fit) -> None:
     ax.plot(fit.x, _band(fit.mean, fit.sd).T, "--", color=SAMPLED, lw=0.7)
 
 
-def _draw_intervals(ax: Axes, fit: Fit) -> None:
+def _draw_intervals(ax: Axes, fit: FitPanel) -> None:
     aside = 0.2 * (np.ptp(fit.x) + 1) / len(fit.x)
     banded = " ± 2 sd" * bool(np.isfinite(fit.exact_sd).any())
     for x, mean, sd, form, colour, name in (
@@ -236,7 +236,17 @@ def _axes(ax: Axes | None) -> Axes:
 def _evidence(result: Result) -> Evidence:
     if result.evidence is None:
         raise ValueError(f"the result for {result.name!r} judged no draws, so there is nothing to plot")
-    return result.evidence
+    # An infinite moment is left blank, like one that does not exist.
+    moments, covariances = result.evidence.moments, result.evidence.covariances
+    return replace(
+        result.evidence,
+        moments=replace(moments, exact_mean=_finite(moments.exact_mean), exact_sd=_finite(moments.exact_sd)),
+        covariances=replace(covariances, exact=_finite(covariances.exact)),
+    )
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def _require(name: str, value: object, choices: tuple[object, ...]) -> None:

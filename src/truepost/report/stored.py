@@ -1,13 +1,9 @@
-"""Results as strict JSON, and back. What one release stores, every later one must read."""
+"""results.json, written and read. What one release stores, every later one must read."""
 
 import json
-import math
 import os
-import platform
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass
-from importlib import metadata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -15,100 +11,87 @@ import numpy as np
 
 from truepost.io.text import read_text
 from truepost.layout import Array, Indices
-from truepost.report.sketch import Sketch, sketch
+from truepost.report.folder import JSON_FILE
 from truepost.results import Diagnostics, Result
+from truepost.results.model_summary import ModelSummary
+from truepost.results.strict_json import plain  # noqa: F401
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_RESULTS_BYTES = 2**30
-
-_PACKAGES = ("truepost", "numpy", "scipy", "numba", "pymc", "nutpie", "numpyro", "arviz")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StoredResult(Result):
-    """A result read from a file. It holds a sketch in place of the model, and what it was made with."""
+    """A result read from a file. It holds the model's summary, and not the model."""
 
-    sketch: Sketch | None = None
+    stored_model: ModelSummary | None = None
+    stored_versions: dict[str, str] = field(default_factory=dict)
     command: str | None = None
-    versions: dict[str, str] | None = None
 
+    @property
+    def model_summary(self) -> ModelSummary | None:
+        return self.stored_model
 
-def sketch_of(result: Result) -> Sketch | None:
-    if isinstance(result, StoredResult):
-        return result.sketch
-    return None if result.model is None else sketch(result.model, result.evidence)
-
-
-def versions_of(result: Result) -> dict[str, str]:
-    return result.versions or {} if isinstance(result, StoredResult) else installed_versions()
-
-
-def installed_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return versions
-
-
-def result_to_dict(result: Result) -> dict[str, Any]:
-    """Ready for strict JSON: a number that is not finite becomes None."""
-    names = [field.name for field in fields(Result) if field.name not in ("model", "diagnose", "evidence")]
-    parts = {name: getattr(result, name) for name in ("name", *names, "diagnostics")}
-    parts |= {"versions": versions_of(result), "model": sketch_of(result), "evidence": result.evidence}
-    return dict(plain(parts))
+    @property
+    def versions(self) -> dict[str, str]:
+        return self.stored_versions
 
 
 def results_to_dict(results: Sequence[Result], command: str | None) -> dict[str, Any]:
     """What results.json holds."""
-    return {
-        "format_version": FORMAT_VERSION,
-        "command": command,
-        "results": list(map(result_to_dict, results)),
-    }
-
-
-def plain(value: Any) -> Any:
-    """Dataclasses and arrays as what strict JSON can hold."""
-    if is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
-    if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
-        return np.ma.masked_invalid(value).tolist()
-    if isinstance(value, np.number | np.bool_):
-        value = value.item()
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int | str) else str(value)
+    return {"format_version": FORMAT_VERSION, "command": command, "results": [r.to_dict() for r in results]}
 
 
 def read_results(path: str | os.PathLike[str]) -> tuple[Result, ...]:
-    """The results in a report's results.json, or in its folder. `write_report` draws them again."""
-    import cattrs
+    """The results of a report, from this release or an earlier one. `write_report` draws them again.
 
+    `path` is the report's results.json, or its folder.
+    """
     file = Path(path).expanduser()
-    file = file / "results.json" if file.is_dir() else file
+    file = file / JSON_FILE if file.is_dir() else file
     text = read_text(file, MAX_RESULTS_BYTES)
-    converter = cattrs.Converter(detailed_validation=False)
-    converter.register_structure_hook_func(lambda kind: kind == Array, lambda v, _: np.array(v, dtype=float))
-    converter.register_structure_hook_func(
-        lambda kind: kind == Indices, lambda v, _: np.array(v, dtype=np.intp)
-    )
     try:
-        stored = json.loads(text)
-        if (version := stored["format_version"]) <= FORMAT_VERSION:
-            return tuple(_result(converter, parts, stored["command"]) for parts in stored["results"])
+        document = json.loads(text)
+        if (version := document["format_version"]) <= FORMAT_VERSION:
+            results = document["results"]
+            for older in range(version, FORMAT_VERSION):
+                results = map(_MIGRATIONS[older], results)
+            return tuple(_structured(stored, document["command"]) for stored in results)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"{file} does not hold a report's results: {error!r}") from None
     raise ValueError(f"{file} has format version {version}, which needs a newer truepost")
 
 
-def _result(converter: Any, parts: dict[str, Any], command: str | None) -> StoredResult:
-    diagnostics = converter.structure(parts["diagnostics"], Diagnostics | None)
-    parts = parts | {"sketch": parts["model"], "command": command}
-    kinds = {field.name: field.type for field in fields(StoredResult) if field.name != "model"}
-    values = {name: converter.structure(parts[name], kind) for name, kind in kinds.items() if name in parts}
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 adds `coverage`, `subject` and the audit's keys. Version 1 shows only what was checked."""
+    coverage = None
+    if (evidence := stored["evidence"]) is not None:
+        coverage = {
+            "variables": [variable["name"] for variable in evidence["moments"]["layout"]["variables"]],
+            "untested": ["any other variable (a version 1 file does not record what was left out)"],
+        }
+    # Only check_model gave no alpha, and only it blamed the model.
+    of_model = stored["alpha"] is None or any(finding["source"] == "model" for finding in stored["findings"])
+    return stored | {"coverage": coverage, "subject": "model" if of_model else "draws"}
+
+
+_MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _from_version_1}
+
+
+def _structured(stored: dict[str, Any], command: str | None) -> StoredResult:
+    import cattrs
+
+    converter: Any = cattrs.Converter(detailed_validation=False)
+    converter.register_structure_hook_func(lambda kind: kind == Array, lambda v, _: np.array(v, float))
+    converter.register_structure_hook_func(lambda kind: kind == Indices, lambda v, _: np.array(v, np.intp))
+    converter.register_structure_hook(float, lambda v, _: np.nan if v is None else float(v))
+    diagnostics = converter.structure(stored["diagnostics"], Diagnostics | None)
+    stored = stored | {"stored_model": stored["model"], "stored_versions": stored["versions"]}
+    values = {
+        member.name: converter.structure(stored[member.name], member.type)
+        for member in fields(StoredResult)
+        if member.name in stored and member.name not in ("model", "parts")
+    }
+    values["command"] = command
+    values["parts"] = tuple(_structured(part, command) for part in stored.get("parts", ()))
     return StoredResult(**values, diagnose=None if diagnostics is None else lambda: diagnostics)

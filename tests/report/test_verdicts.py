@@ -24,10 +24,10 @@ def strict_json(path):
 def test_it_opens_with_the_verdicts_and_ends_with_the_way_to_reproduce_them(report, results):
     text = (report / "report.md").read_text(encoding="utf-8")
     opening, *_, closing = text.split("\n## ")
-    assert "draws from nutpie contradict the exact posterior" in opening
+    assert "draws (4 chains of 250) from nutpie contradict the exact posterior" in opening
     assert f"- {results[0].findings[0]}" in opening
-    assert "**slip: fail.** The fault is in the model" in opening
-    assert "**draws: inconclusive.**" in opening
+    assert "**[slip: fail.](#2-slip-fail)** The fault is in the model" in opening
+    assert "draws: inconclusive." in opening
     assert all(
         part in closing for part in ("truepost run ```", "| nutpie | centred | 1234 |", np.__version__)
     )
@@ -37,13 +37,13 @@ def test_it_opens_with_the_verdicts_and_ends_with_the_way_to_reproduce_them(repo
 
 
 def test_the_json_draws_the_same_report_again(report, tmp_path):
-    assert strict_json(report / "results.json")["format_version"] == 1
+    assert strict_json(report / "results.json")["format_version"] == 2
     write_report(read_results(report), tmp_path)
     for name in ("index.html", "report.md", "results.json"):
         assert (tmp_path / name).read_bytes() == (report / name).read_bytes()
 
 
-def test_version_1_opens_whole():
+def test_version_1_opens_whole(tmp_path):
     def holds(new, old):
         if isinstance(old, dict):
             return all(holds(new[key], value) for key, value in old.items())
@@ -54,12 +54,16 @@ def test_version_1_opens_whole():
     results = read_results(STORED)
     assert holds([result.to_dict() for result in results], strict_json(STORED)["results"])
     assert [result.verdict for result in results] == ["fail", "fail"]
+    assert [result.subject for result in results] == ["draws", "model"]
+    assert "Covers x.\n  Not tested: any other variable" in str(results[0])
+    write_report(results, tmp_path)
+    assert [r.to_dict() for r in read_results(tmp_path)] == [r.to_dict() for r in results]
     assert list(results[0].to_dataframe().index) == ["x[1871, level]", "x[1872, level]", "x[1873, level]"]
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{"format_version": 2}', "newer truepost"), ("[1]", "does not hold"), ("{", "does not hold")],
+    [('{"format_version": 3}', "newer truepost"), ("[1]", "does not hold"), ("{", "does not hold")],
 )
 def test_other_json_is_refused(tmp_path, text, message):
     (tmp_path / "results.json").write_text(text)

@@ -12,8 +12,7 @@ MAX_SHOWN = 16
 
 def equations(model: Regression | Trajectory) -> str:
     if isinstance(model, Regression):
-        conjugate = isinstance(model.noise_sd, Prior) and model.noise_sd.family == "conjugate"
-        prior = "flat" if model.prior_cov is None else "N(m₀, σ² P₀)" if conjugate else "N(m₀, P₀)"
+        prior = "flat" if model.prior_cov is None else "N(m₀, σ² P₀)" if _is_conjugate(model) else "N(m₀, P₀)"
         noise = "σ²" if model.noise_cov is None else "R"
         return f"θ    ~ {prior}\ny[i] = X[i] θ + N(0, {noise})"
     A, u, Q, C, d, R = (
@@ -27,9 +26,9 @@ def equations(model: Regression | Trajectory) -> str:
 
 def settings(model: Regression | Trajectory) -> tuple[tuple[str, str], ...]:
     gaps = int(np.isnan(model.y).sum())
-    measured = _count(model.y.size - gaps, "measurement") + f" and {_count(gaps, 'gap')}" * (gaps > 0)
+    observed = _count(model.y.size - gaps, "observation") + f" and {_count(gaps, 'gap')}" * (gaps > 0)
     if isinstance(model, Regression):
-        rows = [("y", measured), ("θ, theta", _names(model.coefficients, model.X.shape[-1]))]
+        rows = [("y", observed), ("θ, theta", _names(model.coefficients, model.X.shape[-1]))]
         if model.noise_cov is not None:
             rows.append(("R, noise_cov", _matrix(model.noise_cov, "row")))
         elif isinstance(model.noise_sd, Prior):
@@ -46,7 +45,7 @@ def settings(model: Regression | Trajectory) -> tuple[tuple[str, str], ...]:
         return tuple(rows)
     vectors = (("u, inputs", model.inputs), ("d, observation_offset", model.observation_offset))
     return (
-        ("y", f"{measured}, in {_count(len(model.y), 'step')}"),
+        ("y", f"{observed}, in {_count(len(model.y), 'step')}"),
         ("x", _names(model.states, len(model.initial_mean))),
         ("A, transition", _matrix(model.transition)),
         ("Q, process_cov", _noise("process_sd", model.process_cov)),
@@ -56,6 +55,22 @@ def settings(model: Regression | Trajectory) -> tuple[tuple[str, str], ...]:
         ("m₀, initial_mean", _vector(model.initial_mean)),
         ("P₀, initial_cov", _matrix(model.initial_cov)),
     )
+
+
+def priors(model: Regression | Trajectory) -> list[str]:
+    """The prior of each variable, in the names of the model's arguments."""
+    if isinstance(model, Trajectory):
+        first = f"x[0] ~ N({_vector(model.initial_mean)}, {_matrix(model.initial_cov)})"
+    elif model.prior_cov is None:
+        first = "theta ~ flat"
+    else:
+        scale = "noise_sd^2 * " * _is_conjugate(model)
+        first = f"theta ~ N({_vector(model.prior_mean)}, {scale}{_matrix(model.prior_cov)})"
+    return [first, *(_prior(name, prior).replace("²", "^2") for name, prior in model.unknowns.items())]
+
+
+def _is_conjugate(model: Regression) -> bool:
+    return isinstance(model.noise_sd, Prior) and model.noise_sd.family == "conjugate"
 
 
 def _count(number: int, noun: str) -> str:

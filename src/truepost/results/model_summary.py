@@ -8,8 +8,8 @@ import numpy as np
 from truepost.layout import Array
 from truepost.models.regression import Regression
 from truepost.models.trajectory import Trajectory
-from truepost.report.equations import equations, settings
-from truepost.results import Evidence, Moments
+from truepost.results.equations import equations, settings
+from truepost.results.evidence import Evidence, Moments
 
 MAX_PANELS = 4
 MAX_STEPS = 200
@@ -18,7 +18,7 @@ MAX_POINTS = 400
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class FitPanel:
     """Exact and sampled moments along `x`, with the data. An sd is NaN where the result does not hold it.
 
     `ticks` labels each x where that is no number of the user's. `discrete` says that no line joins them.
@@ -38,16 +38,16 @@ class Fit:
 
 
 @dataclass(frozen=True, eq=False)
-class Sketch:
+class ModelSummary:
     kind: str
     equations: str
     settings: tuple[tuple[str, str], ...]
-    fits: tuple[Fit, ...] = ()
+    fits: tuple[FitPanel, ...] = ()
     note: str = ""
 
 
-def sketch(model: Regression | Trajectory, evidence: Evidence | None) -> Sketch:
-    fits: list[Fit] = []
+def summarise(model: Regression | Trajectory, evidence: Evidence | None) -> ModelSummary:
+    fits: list[FitPanel] = []
     note = ""
     if evidence is not None and model.layout.names[0] in evidence.moments.layout.names:
         with np.errstate(all="ignore"):
@@ -60,20 +60,10 @@ def sketch(model: Regression | Trajectory, evidence: Evidence | None) -> Sketch:
         fits.append(_minus_exact(max(fits, key=lambda fit: fit.data_y.size)))
     if any(np.isnan(fit.exact_sd).all() for fit in fits):
         note = f"{note} Where there are no bands, they need more covariances than the result holds.".strip()
-    return Sketch(type(model).__name__.lower(), equations(model), settings(model), tuple(fits), note)
+    return ModelSummary(type(model).__name__.lower(), equations(model), settings(model), tuple(fits), note)
 
 
-def error_sizes(moments: Moments) -> Array:
-    """Each entry's larger error, of its mean or its sd, in Monte Carlo errors."""
-    with np.errstate(all="ignore"):
-        errors = np.abs([moments.mean - moments.exact_mean, moments.sd - moments.exact_sd])
-        sizes = (errors / [moments.mean_mcse, moments.sd_mcse]).max(axis=0)
-    # An entry that the model fixes has no Monte Carlo error, and rounding is no error.
-    fixed = (moments.exact_sd == 0) & np.isclose(moments.mean, moments.exact_mean, rtol=1e-5, atol=0)
-    return np.where(fixed, 0, np.nan_to_num(sizes, nan=np.inf))
-
-
-def _minus_exact(fit: Fit) -> Fit:
+def _minus_exact(fit: FitPanel) -> FitPanel:
     """The same about a flat line, where the bands can be told apart."""
     rising = np.argsort(fit.x)
     return replace(
@@ -85,12 +75,12 @@ def _minus_exact(fit: Fit) -> Fit:
     )
 
 
-def _spread(count: int, most: int) -> np.ndarray:
+def _evenly_spaced(count: int, most: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
-def _state_fits(model: Trajectory, moments: Moments) -> tuple[list[Fit], str]:
-    flats = (moments.exact_mean, moments.exact_sd, moments.mean, moments.sd, error_sizes(moments))
+def _state_fits(model: Trajectory, moments: Moments) -> tuple[list[FitPanel], str]:
+    flats = (moments.exact_mean, moments.exact_sd, moments.mean, moments.sd, moments.error_sizes())
     *columns, errors = (moments.layout.split(flat)["x"] for flat in flats)
     T, n = errors.shape
     worst_step, worst_state = np.unravel_index(errors.argmax(), errors.shape)
@@ -114,31 +104,31 @@ def _state_fits(model: Trajectory, moments: Moments) -> tuple[list[Fit], str]:
 
     fits = []
     for j in states:
-        # A series that measures one state alone can be drawn on that state's scale.
+        # A series that observes one state alone can be drawn on that state's scale.
         alone = sees[:, j] & (sees.sum(axis=1) == 1)
         name = str(model.states[j]) if model.states else f"x[:, {j}]"
         fits.append(
-            _fit(axis, name, [column[steps, j] for column in columns], x, ((y - d) / C[..., j])[:, alone])
+            _panel(axis, name, [column[steps, j] for column in columns], x, ((y - d) / C[..., j])[:, alone])
         )
     if not any(fit.data_y.size for fit in fits):
         exact, sampled = ((C[:, 0] * columns[i][steps]).sum(axis=1) + d[:, 0] for i in (0, 2))
         unknown = np.full(len(steps), np.nan)
         name = str(model.series[0]) if model.series else "y[:, 0]"
-        fits.append(_fit(axis, name, [exact, unknown, sampled, unknown], x, y[:, :1]))
+        fits.append(_panel(axis, name, [exact, unknown, sampled, unknown], x, y[:, :1]))
     shown = ((len(steps), T, "steps"), (len(states), n, "states"))
     cut = " and ".join(f"{count} of {total:,} {what}" for count, total, what in shown if count < total)
     return fits, cut and f"Shown: {cut}, around the largest error."
 
 
-def _regression_fits(model: Regression, evidence: Evidence) -> tuple[list[Fit], str]:
+def _regression_fits(model: Regression, evidence: Evidence) -> tuple[list[FitPanel], str]:
     X, y = model.X.reshape(-1, model.X.shape[-1]), model.y.ravel()
     rows = np.flatnonzero(~np.isnan(y))
     if not rows.size:
         return [], ""
     varying = np.flatnonzero((X[rows[0]] != X).any(axis=0, where=~np.isnan(y)[:, None]))
-    shown = rows[_spread(len(rows), MAX_POINTS if len(varying) == 1 else MAX_ROWS)]
+    shown = rows[_evenly_spaced(len(rows), MAX_POINTS if len(varying) == 1 else MAX_ROWS)]
     note = (
-        f"Shown: {len(shown)} of {len(rows):,} measurements, evenly spread." if len(shown) < len(rows) else ""
+        f"Shown: {len(shown)} of {len(rows):,} observations, evenly spread." if len(shown) < len(rows) else ""
     )
     if len(varying) == 1:
         j = varying[0]
@@ -148,9 +138,9 @@ def _regression_fits(model: Regression, evidence: Evidence) -> tuple[list[Fit], 
             "x_label": str(model.coefficients[j]) if model.coefficients else f"X[:, {j}]",
             "x": grid[:, j],
         }
-        return [_fit(axis, "y", _fitted(grid, evidence), X[shown, j], y[shown])], note
-    axis = {"x_label": "measurement", "x": shown.astype(float), "discrete": True}
-    return [_fit(axis, "y", _fitted(X[shown], evidence), axis["x"], y[shown])], note
+        return [_panel(axis, "y", _fitted(grid, evidence), X[shown, j], y[shown])], note
+    axis = {"x_label": "observation", "x": shown.astype(float), "discrete": True}
+    return [_panel(axis, "y", _fitted(X[shown], evidence), axis["x"], y[shown])], note
 
 
 def _fitted(X: Array, evidence: Evidence) -> list[Array]:
@@ -168,9 +158,9 @@ def _fitted(X: Array, evidence: Evidence) -> list[Array]:
     return columns
 
 
-def _fit(axis: dict[str, Any], name: str, columns: list[Array], data_x: Array, data_y: Array) -> Fit:
+def _panel(axis: dict[str, Any], name: str, columns: list[Array], data_x: Array, data_y: Array) -> FitPanel:
     """`data_y` has a row for each of `data_x`, and any number of columns."""
     data_x, data_y = np.broadcast_arrays(data_x, data_y.T)
     seen = np.isfinite(data_y)
     moments: dict[str, Any] = dict(zip(("exact_mean", "exact_sd", "mean", "sd"), columns, strict=True))
-    return Fit(y_label=name, data_x=data_x[seen], data_y=data_y[seen], **moments, **axis)
+    return FitPanel(y_label=name, data_x=data_x[seen], data_y=data_y[seen], **moments, **axis)

@@ -1,0 +1,156 @@
+"""The text elements of a document. Each is written once, as Markdown, and markdown-it makes the HTML.
+
+An element shows its text as it stands, whatever characters it holds. Only `Markdown` is parsed.
+"""
+
+import html
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from textwrap import indent
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
+# What a git host would read as emphasis, a link, a formula, a mention or a table's edge; then as a list.
+_MARKUP = re.compile(r"[\\`*\[\]~$|#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+_LIST_MARKER = re.compile(r"^(\d*)((?<=\d)[.)](?= |$)|(?<!\d)[-+](?![\d.]))")
+
+
+def printable(text: object) -> str:
+    """One line, with control characters spelled out."""
+    return "".join(c if c.isprintable() or c in "\xa0\u202f\u3000" else ascii(c)[1:-1] for c in str(text))
+
+
+def escaped(text: object) -> str:
+    """Markdown that renders as `text` itself."""
+    inert = _LIST_MARKER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", printable(text).strip()))
+    return html.escape(inert, quote=False)
+
+
+def renderer() -> "MarkdownIt":
+    """CommonMark with tables. It lets no raw HTML through."""
+    from markdown_it import MarkdownIt
+
+    return MarkdownIt("js-default")
+
+
+class Element(ABC):
+    @abstractmethod
+    def markdown(self) -> str: ...
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """Of the HTML element that holds this one, for the style sheet and for links."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Heading(Element):
+    text: str
+    level: int = 2
+
+    def markdown(self) -> str:
+        return f"{'#' * self.level} {escaped(self.text)}"
+
+    @property
+    def anchor(self) -> str:
+        """The one that git hosts give it, so that a link works in both forms of a page."""
+        return re.sub(r"[^\w -]", "", printable(self.text).strip().lower()).replace(" ", "-")
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        return {"id": self.anchor} if self.level == 2 else {}
+
+
+@dataclass(frozen=True)
+class Paragraph(Element):
+    text: str
+
+    def markdown(self) -> str:
+        return escaped(self.text)
+
+
+@dataclass(frozen=True)
+class Markdown(Element):
+    """The project's own prose, with emphasis, lists and links. Never users' text."""
+
+    source: str
+
+    def markdown(self) -> str:
+        return self.source.strip()
+
+
+@dataclass(frozen=True)
+class Code(Element):
+    text: str
+    language: str = "text"
+
+    def markdown(self) -> str:
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", self.text))])
+        return "\n".join([fence + self.language, *map(printable, self.text.strip("\n").split("\n")), fence])
+
+
+@dataclass(frozen=True)
+class TextTable(Element):
+    """The first `text_columns` columns are set to the left, and the rest to the right, as numbers."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    text_columns: int = 1
+
+    def markdown(self) -> str:
+        head, *body = ([escaped(cell) for cell in cells] for cells in (self.header, *self.rows))
+        rule = ["---" if column < self.text_columns else "---:" for column in range(len(head))]
+        return "\n".join(f"| {' | '.join(cells)} |" for cells in (head, rule, *body))
+
+    def text(self) -> str:
+        """In aligned columns, for a terminal."""
+        cells = [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        formats = [f"{'<' if i < self.text_columns else '>'}{width}" for i, width in enumerate(widths)]
+        return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in cells)
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        return {"class": "table"}
+
+
+@dataclass(frozen=True)
+class VerdictBox(Element):
+    """A headline and its grounds, the findings as a list, and what the verdict covers."""
+
+    verdict: str
+    headline: str
+    grounds: str
+    findings: Sequence[tuple[str, str | None]] = ()  # each with any call that reproduces it
+    coverage: Sequence[str] = ()
+    details: Heading | None = None  # where the headline leads
+
+    def markdown(self) -> str:
+        headline = escaped(f"{self.headline}.")
+        if self.details is not None:
+            headline = f"[{headline}](#{self.details.anchor})"
+        items = (
+            f"- {escaped(finding)}" + (f"\n{indent(Code(call, 'python').markdown(), '  ')}" if call else "")
+            for finding, call in self.findings
+        )
+        parts = (
+            f"**{headline}** {escaped(self.grounds)}",
+            "\n".join(items),
+            escaped(" ".join(self.coverage)),
+        )
+        return "\n".join(f"> {line}".rstrip() for line in "\n\n".join(filter(None, parts)).split("\n"))
+
+    def text(self, head: str | None = None) -> str:
+        """For a terminal. `head` takes the place of the headline and its grounds."""
+        lines = [head or f"{self.headline}. {self.grounds}"]
+        for finding, call in self.findings:
+            lines += [f"  - {finding}", *([f"    {call}"] if call else [])]
+        return "\n".join(map(printable, [*lines, *(f"  {sentence}" for sentence in self.coverage)]))
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        return {"class": self.verdict}

@@ -1,0 +1,132 @@
+"""The report of one or more results."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from truepost.markup import Code, Element, Heading, Paragraph, TextTable
+from truepost.report.folder import require_replaceable, write_page
+from truepost.report.page import Page
+from truepost.report.stored import StoredResult, results_to_dict
+from truepost.results import Result
+from truepost.results.tables import cells_table, diagnostics_table
+
+_TITLES = {
+    "draws": "Draws against the exact posterior",
+    "model": "A PyMC model against its model statement",
+    "kernel": "Audit of a transition kernel",
+    "sampler": "Audit of a sampler",
+}
+_METHODS = {
+    "draws": (
+        "The exact posterior is computed without sampling, and the sampler gets nothing from it. The draws "
+        "are held against it in their means, variances, covariances and tails: entry by entry, and pooled "
+        "after whitening with the exact posterior. Each error is judged against its own Monte Carlo "
+        "standard error (MCSE), which allows for autocorrelation. The verdict is fail if the draws "
+        "contradict the exact posterior; right draws do so with probability alpha at most, over all the "
+        "tests together, provided that the chains are stationary and long enough to show their slow modes. "
+        "It is pass if nothing contradicts it and the error bound is within the tolerance, and otherwise "
+        "inconclusive. Where truepost ran the sampler, it extends an inconclusive run and confirms a "
+        "failure on a fresh one, so that a right sampler fails with probability alpha² at most; the figures "
+        "show the last round."
+    ),
+    "model": (
+        "The posterior of the PyMC model is read from its graph and held against the closed form of the "
+        "model statement, at several values of any unknown noise sds. Nothing is sampled."
+    ),
+    "kernel": (
+        "The kernel is applied once to exact, independent draws from each target. If it leaves the target "
+        "invariant, no function of the draws drifts. The audit searches targets and step sizes for a drift, "
+        "and bets on it with stakes that depend on earlier transitions only. By Ville's inequality a right "
+        "kernel fails with probability alpha at most. A pass does not cover warm-up, or whether a chain "
+        "reaches all of the posterior."
+    ),
+    "sampler": (
+        "The sampler runs whole, with its warm-up, on targets whose posteriors are known exactly, and its "
+        "draws are held against each. An inconclusive run is extended, and a failure is confirmed on a fresh "
+        "run."
+    ),
+}
+
+
+def write_report(
+    results: Result | Iterable[Result], out_dir: str | os.PathLike[str], *, command: str | None = None
+) -> Path:
+    """Writes index.html, report.md with its figures, and results.json. Returns the path of the first.
+
+    `results` is one result or several. `out_dir` is the folder, in which an earlier report is replaced.
+    `command` is shown as the way to reproduce the results.
+    """
+    listed = list(results) if isinstance(results, Iterable) else [results]
+    if not listed or not all(isinstance(result, Result) for result in listed):
+        raise ValueError("write_report takes a result of check, check_model or validate, or a list of them")
+    require_replaceable(out_dir)
+    stored_commands = {result.command if isinstance(result, StoredResult) else None for result in listed}
+    if command is None and len(stored_commands) == 1:
+        command = stored_commands.pop()
+    return write_page(report_page(listed, command), out_dir, results_to_dict(listed, command))
+
+
+def report_page(results: Sequence[Result], command: str | None) -> Page:
+    """Every verdict first. Then a section for each result that has a model or evidence to show."""
+    elements: list[Element] = []
+    if len(results) > 1:
+        counts = Counter(result.verdict for result in results)
+        listed = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
+        elements.append(Paragraph(f"Of {len(results)} results: {listed}."))
+    sections: list[Element] = []
+    shown = [each for result in results for each in (result, *result.parts)]
+    for number, result in enumerate(shown, 1):
+        heading = None
+        if section := [*_section(result)]:
+            heading = Heading(f"{number}. " * (len(shown) > 1) + f"{result.name}: {result.qualified_verdict}")
+            sections += [heading, *section]
+        elements.append(result.verdict_box(heading if len(shown) > 1 else None))
+    subjects = dict.fromkeys(result.subject for result in shown)
+    title = _TITLES[results[0].subject if len({result.subject for result in results}) == 1 else "draws"]
+    methods = [Heading("Method"), *(Paragraph(_METHODS[subject]) for subject in subjects)]
+    return Page(title, [*elements, *sections, *methods, *_reproduction(shown, command)])
+
+
+def _section(result: Result) -> Iterator[Element]:
+    if (model := result.model_summary) is not None:
+        yield Code(model.equations)
+        yield TextTable(("symbol", "value"), model.settings, text_columns=2)
+    if result.evidence is not None:
+        from truepost.report.figures import evidence_elements
+
+        yield from evidence_elements(result, result.evidence, model)
+    if result.cells:
+        yield cells_table(result.cells)
+    if (diagnostics := result.diagnostics) is not None:
+        seen = f"the {diagnostics.entries:,} entries that mix worst" if diagnostics.entries else "all entries"
+        yield Heading("ArviZ's diagnostics", 3)
+        yield Paragraph(f"The worst over {seen}. They take no part in the verdict.")
+        yield diagnostics_table(diagnostics)
+
+
+def _reproduction(results: Sequence[Result], command: str | None) -> Iterator[Element]:
+    yield Heading("To reproduce")
+    if command:
+        yield Code(command, "sh")
+    rows = [_how_made(result) for result in results]
+    columns = [name for name in rows[0] if any(row[name] for row in rows)]
+    text_columns = len({"result", "sampler", "parameterisation"}.intersection(columns))
+    yield TextTable(columns, [[row[name] for name in columns] for row in rows], text_columns)
+    for versions in dict.fromkeys(tuple(result.versions.items()) for result in results):
+        yield Paragraph(f"Versions: {', '.join(' '.join(pair) for pair in versions)}.")
+
+
+def _how_made(result: Result) -> dict[str, str]:
+    run, evidence = result.run, result.evidence
+    return {
+        "result": result.name,
+        "sampler": run.sampler if run else "",
+        "parameterisation": (run.parameterisation or "") if run else "",
+        "seed": str(run.seed) if run else "",
+        "draws": f"{evidence.chains} × {evidence.draws:,}" if evidence else "",
+        "rounds": str(run.rounds) if run else "",
+        "alpha": f"{result.alpha:.2g}" if result.alpha else "",
+        "tolerance": f"{result.tolerance:g}" if result.tolerance else "",
+    }

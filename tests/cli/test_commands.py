@@ -105,6 +105,17 @@ def test_solve_prints_the_prior(command):
     assert noise.startswith("noise_sd^2 ~ inverse-gamma(")
 
 
+@pytest.mark.parametrize("stated", ["", "prior_cov = 1"])
+def test_a_prior_that_nobody_stated_is_called_the_default(command, tmp_path, stated):
+    (tmp_path / "m.toml").write_text(f'kind = "regression"\nX = [[1.0]]\ny = [0.5]\nnoise_sd = 1\n{stated}')
+    np.savez("few.npz", theta=np.arange(4.0).reshape(2, 2, 1) / 10)
+    printed = command("solve m.toml")[1]
+    command("check few.npz --model m.toml --out out")
+    assert "prior: theta ~ N(0, 1)" in printed
+    for text in (printed, (tmp_path / "out/report.md").read_text(encoding="utf-8")):
+        assert ("the default" in text) == (not stated)
+
+
 def test_list_names_the_catalogue(command):
     assert [model["name"] for model in json.loads(command("list --json")[1])] == list(truepost.catalogue())
 

@@ -45,13 +45,20 @@ def parser() -> ArgumentParser:
 
     add = command("solve", commands.solve)
     add("model", metavar="MODEL", help=_MODEL)
-    add("--method", help="covariance, information, map or kalman; for a regression, batch or recursive")
+    add(
+        "--method",
+        help="textbook, kalman, covariance, information or map; for a regression, textbook, batch "
+        "or recursive",
+    )
 
     add = command("check", commands.check)
     add("files", nargs="+", metavar="FILE", help="draws: netCDF, Zarr, npz, CmdStan CSV or plain CSV")
     add("--model", required=True, help=_MODEL)
     add(
-        "--name", action="append", metavar="THEIRS=OURS", help="maps a variable, as in beta=theta; repeatable"
+        "--name",
+        action="append",
+        metavar="THEIRS=OURS",
+        help="maps a variable, as in beta=theta, or sets one aside, as in y_rep=; repeatable",
     )
     _verdict_options(add, "right draws fail at most this often")
     _out_option(add, None)

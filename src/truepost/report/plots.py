@@ -1,4 +1,4 @@
-"""The report's plots. Each draws a result on Matplotlib axes, by default the current, and returns them."""
+"""The report's plots. Each draws `result` on the axes `ax`, by default the current, and returns them."""
 
 from dataclasses import replace
 from typing import Any, Literal
@@ -23,7 +23,7 @@ _DRAWS: dict[str, Any] = {"color": "#8c8c8c", "marker": ".", "ls": "", "ms": 3.5
 
 
 def plot_errors(result: Result, ax: Axes | None = None, *, moment: Literal["mean", "sd"] = "mean") -> Axes:
-    """Each entry's sampled mean or sd against the exact one, with two Monte Carlo errors."""
+    """Each entry's sampled `moment` against the exact one, with two Monte Carlo errors."""
     moments = _evidence(result).moments
     _require("moment", moment, ("mean", "sd"))
     ax = _axes(ax)
@@ -89,7 +89,10 @@ def plot_pair(result: Result, ax: Axes | None = None, *, whitened: bool = False)
 
 
 def plot_fit(result: Result, ax: Axes | None = None, *, panel: int = 0) -> Axes:
-    """The fitted line, or one state's trajectory, with the data and both bands at two sds."""
+    """The fitted line, or one state's trajectory, with the data and both bands at two sds.
+
+    `panel` counts the panels of the fit, in the order in which the report shows them.
+    """
     model = result.model_summary
     if model is None or not model.fits:
         raise ValueError("the fit needs a result that holds draws and a Regression or a Trajectory")
@@ -109,7 +112,7 @@ def plot_fit(result: Result, ax: Axes | None = None, *, panel: int = 0) -> Axes:
 def plot_covariance(
     result: Result, ax: Axes | None = None, *, which: Literal["exact", "sampled", "difference"] = "difference"
 ) -> Axes:
-    """A covariance in units of the exact sds, or sampled minus exact in Monte Carlo errors."""
+    """`which` covariance, in units of the exact sds; or their difference, in Monte Carlo errors."""
     evidence = _evidence(result)
     _require("which", which, ("exact", "sampled", "difference"))
     ax, covariances, layout = _axes(ax), evidence.covariances, evidence.moments.layout
@@ -140,7 +143,7 @@ def plot_covariance(
 def plot_convergence(
     result: Result, ax: Axes | None = None, *, moment: Literal["mean", "covariance"] = "mean"
 ) -> Axes:
-    """The error against the number of draws on log axes, with the band of a right sampler."""
+    """The error of a `moment` against the number of draws on log axes, with the band of a right sampler."""
     evidence = _evidence(result)
     _require("moment", moment, ("mean", "covariance"))
     ax, curve = _axes(ax), evidence.mean_convergence if moment == "mean" else evidence.cov_convergence

@@ -68,7 +68,10 @@ def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     if (evidence := stored["evidence"]) is not None:
         coverage = {
             "variables": [variable["name"] for variable in evidence["moments"]["layout"]["variables"]],
-            "untested": ["any other variable (a version 1 file does not record what was left out)"],
+            "untested": [
+                "any other variable (a version 1 file does not record what was left out)",
+                "the entries' own sds, if the posterior is not Gaussian (version 1 bounded whitened ones)",
+            ],
         }
     # Only check_model gave no alpha, and only it blamed the model.
     of_model = stored["alpha"] is None or any(finding["source"] == "model" for finding in stored["findings"])

@@ -40,7 +40,7 @@ def settings(model: Regression | Trajectory) -> tuple[tuple[str, str], ...]:
         if model.prior_cov is not None:
             rows += [
                 ("m₀, prior_mean", _vector(model.prior_mean)),
-                ("P₀, prior_cov", _matrix(model.prior_cov)),
+                ("P₀, prior_cov", _matrix(model.prior_cov) + _default(model)),
             ]
         return tuple(rows)
     vectors = (("u, inputs", model.inputs), ("d, observation_offset", model.observation_offset))
@@ -65,12 +65,16 @@ def priors(model: Regression | Trajectory) -> list[str]:
         first = "theta ~ flat"
     else:
         scale = "noise_sd^2 * " * _is_conjugate(model)
-        first = f"theta ~ N({_vector(model.prior_mean)}, {scale}{_matrix(model.prior_cov)})"
+        first = f"theta ~ N({_vector(model.prior_mean)}, {scale}{_matrix(model.prior_cov)}){_default(model)}"
     return [first, *(_prior(name, prior).replace("²", "^2") for name, prior in model.unknowns.items())]
 
 
 def _is_conjugate(model: Regression) -> bool:
     return isinstance(model.noise_sd, Prior) and model.noise_sd.family == "conjugate"
+
+
+def _default(model: Regression) -> str:
+    return "" if model.prior_is_stated else " (the default, as prior_cov was left out)"
 
 
 def _count(number: int, noun: str) -> str:

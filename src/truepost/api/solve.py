@@ -1,24 +1,55 @@
 """From any kind of model to its exact posterior."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Literal, overload
 
-from truepost.api.models import Statement, require_model
+from truepost.api.models import Model, PyMCModel, Statement, require_model
+from truepost.exact.routes import RegressionMethod, TrajectoryMethod, solve_known
 from truepost.models.regression import Regression
+from truepost.models.trajectory import Trajectory
+from truepost.posterior.base import Posterior
+
+if TYPE_CHECKING:
+    from truepost.exact.regression.posterior import RecursivePosterior, RegressionPosterior
+    from truepost.exact.trajectory.posterior import TrajectoryPosterior
 
 
-def solve(model: Any, method: str | None = None) -> Any:
-    """The exact posterior of a `Regression`, a `Trajectory` or a `pm.Model`.
+@overload
+def solve(model: Trajectory, method: TrajectoryMethod | None = None) -> "TrajectoryPosterior": ...
+@overload
+def solve(model: Regression, method: Literal["recursive"]) -> "RecursivePosterior": ...
+@overload
+def solve(model: Regression, method: RegressionMethod | None = None) -> "RegressionPosterior": ...
+@overload
+def solve(model: Statement, method: Literal["quadrature"]) -> Posterior: ...
+@overload
+def solve(model: PyMCModel, method: None = None) -> Posterior: ...
+def solve(model: Model, method: str | None = None) -> Posterior:
+    """The exact posterior of a model.
 
-    It is a `Posterior`, with further members that depend on the kind of model and on its noise.
+    Parameters
+    ----------
+    model
+        A `Regression`, a `Trajectory`, or a `pm.Model` that is Gaussian given one or two hyperparameters.
+    method
+        Other equations for the same posterior. "textbook" is the Kalman filter and RTS smoother, or the
+        conjugate regression, as the books print them. A trajectory also takes "kalman" (the default),
+        "covariance", "information" and "map", and a regression "batch" (the default) and "recursive".
+        "quadrature" integrates an unknown noise even where it is conjugate.
 
-    `method` picks a textbook route: "covariance", "information", "map" or "kalman" for a trajectory,
-    "batch" or "recursive" for a regression. Raises `NotExactError` where no exact answer can be had.
+    Returns
+    -------
+    A `Posterior`. Those of trajectories and regressions have further members, some only with known noise.
+
+    Raises
+    ------
+    NotExactError
+        Where no answer can be had within the stated accuracy.
     """
     require_model(model)
     # Each kind loads only its own libraries.
     if not isinstance(model, Statement):
         if method is not None:
-            raise ValueError("method chooses among the routes of a Regression or a Trajectory only")
+            raise ValueError("only a Regression or a Trajectory takes a method")
         from truepost.api.solve_pymc import solve_pymc
 
         return solve_pymc(model)
@@ -31,6 +62,4 @@ def solve(model: Any, method: str | None = None) -> Any:
         from truepost.exact.hyperparameters import solve_unknown
 
         return solve_unknown(model, method)
-    from truepost.exact.routes import solve_known
-
     return solve_known(model, method)

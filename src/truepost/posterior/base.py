@@ -44,6 +44,8 @@ class Posterior(ABC):
     scalars: tuple[str, ...] = ()
     # False if the whitened coordinates are each N(0, 1), but not independent.
     jointly_white = True
+    # An estimate of the largest error of a mean or an sd, in posterior sds.
+    error = 0.0
 
     @abstractmethod
     def whiten(self, flat: Array) -> Array:

@@ -51,6 +51,7 @@ class RegressionPosterior(Gaussian):
         self._batches, self._count = batches, len(batches)
         self._solution = refined(prior, fit, lambda: self._observations)
         self._solution.require_accuracy()
+        self.error = self._solution.error
 
     @cached_property
     def _observations(self) -> Observations:
@@ -139,20 +140,20 @@ class RecursivePosterior(RegressionPosterior):
 
 
 def batch(model: Regression) -> RegressionPosterior:
-    return RegressionPosterior(model, *_fitted(model, recursive=False))
+    return RegressionPosterior(model, *fitted(model))
 
 
 def recursive(model: Regression) -> RecursivePosterior:
-    return RecursivePosterior(model, *_fitted(model, recursive=True))
+    return RecursivePosterior(model, *fitted(model, recursive=True))
 
 
 def least_squares(model: Regression, *, recursive: bool = False) -> Solution:
     """The refined solution, whatever its error."""
-    prior, fit, batches = _fitted(model, recursive=recursive)
+    prior, fit, batches = fitted(model, recursive=recursive)
     return refined(prior, fit, lambda: batches[0])
 
 
-def _fitted(model: Regression, *, recursive: bool) -> tuple[PriorFit, Fit, list[Observations]]:
+def fitted(model: Regression, *, recursive: bool = False) -> tuple[PriorFit, Fit, list[Observations]]:
     prior, observations = PriorFit.of(model), Observations.of(model)
     fit = prior.with_each(observations) if recursive else prior.with_all(observations)
     if not np.isfinite(fit.R).all():

@@ -28,17 +28,13 @@ class TextbookTrajectory(TrajectoryPosterior):
     def __init__(self, model: Trajectory) -> None:
         self.model, self._default = model, KalmanPosterior(model)
         steps = len(model.y)
-        A, u, Q, C, d, R = (
-            np.broadcast_to(s, (steps, *s.shape[1:])) if len(s) == 1 else s for s in model.stacks
-        )
+        A, u, Q, C, d, R = (_for_each_step(stack, steps) for stack in model.stacks)
         start = model.initial_mean, model.initial_cov
-        *moments, self._log_evidence = evaluated(textbook.kalman_filter, model.y - d, A, u, Q, C, R, *start)
-        self._filtered = Beliefs(*moments, self._log_evidence)
-        self._mean, self._cov, self._gains = evaluated(textbook.rts_smoother, A, *moments)
+        filtered = evaluated(textbook.kalman_filter, model.y - d, A, u, Q, C, R, *start)
+        self.filtered = Beliefs(*filtered)
+        self._mean, self._cov, self._gains = evaluated(textbook.rts_smoother, A, *filtered[:4])
         confirm(self._mean, self._cov, self._default.mean["x"], self._default.step_cov)
-        confirm(
-            self.filtered.mean, self.filtered.cov, self._default.filtered.mean, self._default.filtered.cov
-        )
+        confirm(*filtered[:2], self._default.filtered.mean, self._default.filtered.cov)
         confirm_evidence(self.log_evidence, self._default.log_evidence)
 
     @property

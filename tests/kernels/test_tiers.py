@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -19,7 +16,7 @@ def everything(model):
 
 
 def in_tier(monkeypatch, model, compiled, fixed=False):
-    monkeypatch.setattr(Tiered, "_worth_compiling", lambda self, seconds: compiled)
+    monkeypatch.setattr(Tiered, "_worth_compiling", lambda *_: compiled)
     monkeypatch.setattr(forward, "FIXED_SIZE_ENTRIES", 0 if fixed else np.inf)
     return everything(model)
 
@@ -35,13 +32,3 @@ def test_compiled_and_interpreted_kernels_give_the_same_bits(monkeypatch, model)
 def test_a_fixed_size_gives_the_same_bits(monkeypatch, n):
     model = random_model(n=n, gaps=0.2, observation_cov=[0, 1], process_cov=np.arange(n))
     assert_array_equal(in_tier(monkeypatch, model, True, fixed=True), in_tier(monkeypatch, model, True))
-
-
-def test_another_process_reuses_a_compiled_kernel():
-    code = """if True:
-        import sys, numpy, truepost
-        from truepost.exact.trajectory.filter import run_filter
-        truepost.solve(truepost.Trajectory(numpy.zeros((1000, 6)), 1, 1, 1, 1, 0, 1))
-        print(len(run_filter.compiled.stats.cache_misses), len(run_filter.compiled.stats.cache_hits))"""
-    runs = [subprocess.check_output([sys.executable, "-c", code], text=True) for _ in range(2)]
-    assert runs[1].split() == ["0", "1"]

@@ -1,4 +1,7 @@
-"""Teaches Numba the functions of `lanes`. Its own vectoriser gains little on rows this short."""
+"""Teaches Numba the functions of `lanes`. Its own vectoriser gains little on rows this short.
+
+It uses `numba.extending` and llvmlite's IR builder, and nothing of Numba's internals.
+"""
 
 import operator
 from functools import reduce
@@ -7,12 +10,13 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import carray, types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, overload, register_model, type_callable
 
 from truepost.kernels.lanes import MAX_BLOCKS, OPEN_LANES, add_up, lanes, load, scratch, store, zeros
 
 CACHE_LINE = 8
+POINTER = types.CPointer(types.float64)
+INLINED = {"forceinline": True, "_nrt": False}
 
 
 class Piece(types.Type):
@@ -24,7 +28,11 @@ class Piece(types.Type):
 @register_model(Piece)
 class PieceModel(models.PrimitiveModel):
     def __init__(self, manager: Any, piece: Piece) -> None:
-        super().__init__(manager, piece, ir.VectorType(ir.DoubleType(), piece.count))
+        super().__init__(manager, piece, _vector(piece))
+
+
+def _vector(piece: Piece) -> Any:
+    return ir.VectorType(ir.DoubleType(), piece.count)
 
 
 def _count(size: Any) -> int:
@@ -44,19 +52,8 @@ def _slice(builder: Any, vector: Any, start: int, count: int) -> Any:
     return builder.shuffle_vector(vector, vector, indices)
 
 
-def _address(context: Any, builder: Any, kind: Any, piece: Piece, array: Any, *index: Any) -> Any:
-    if "alwaysinline" in builder.function.attributes:
-        # A part's loops must stay plain until it is inlined, or they are not unrolled for a fixed size.
-        builder.function.attributes.add("optsize")
-    view = context.make_array(kind)(context, builder, array)
-    pointer = cgutils.get_item_pointer(context, builder, kind, view, index)
-    return builder.bitcast(pointer, context.get_value_type(piece).as_pointer())
-
-
 type_callable(lanes)(lambda _: lambda size: types.intp)
 type_callable(zeros)(lambda _: lambda size: Piece(_count(size)))
-type_callable(load)(lambda _: lambda size, array, row, column: Piece(_count(size)))
-type_callable(store)(lambda _: lambda array, row, column, piece: types.none)
 type_callable(add_up)(lambda _: lambda piece: types.float64)
 for _operator in (operator.add, operator.sub, operator.mul):
     type_callable(_operator)(lambda _: lambda a, b: a if isinstance(a, Piece) and a == b else None)
@@ -88,36 +85,63 @@ def _scale(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 @lower_builtin(lanes, types.Any)
 def _lanes(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return context.get_constant(types.intp, _count(signature.args[0]))
+    if "alwaysinline" in builder.function.attributes:
+        # A part's loops must stay plain until it is inlined, or they are not unrolled for a fixed size.
+        builder.function.attributes.add("optsize")
+    return ir.IntType(types.intp.bitwidth)(_count(signature.args[0]))
 
 
 @lower_builtin(zeros, types.Any)
 def _zeros(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return ir.Constant(context.get_value_type(signature.return_type), None)
+    return ir.Constant(_vector(signature.return_type), None)
 
 
-@lower_builtin(load, types.Any, types.Array, types.intp, types.intp)
-def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    address = _address(context, builder, signature.args[1], signature.return_type, *arguments[1:])
-    return builder.load(address, align=8)
+@intrinsic
+def _load_at(typing: Any, size: Any, data: Any, offset: Any) -> Any:
+    piece = Piece(_count(size))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.gep(arguments[1], [arguments[2]], inbounds=True)
+        return builder.load(builder.bitcast(address, _vector(piece).as_pointer()), align=8)
+
+    return piece(size, POINTER, types.intp), generate
 
 
-@lower_builtin(store, types.Array, types.intp, types.intp, Piece)
-def _store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    address = _address(context, builder, signature.args[0], signature.args[3], *arguments[:3])
-    builder.store(arguments[3], address, align=8)
-    return context.get_dummy_value()
+@intrinsic
+def _store_at(typing: Any, data: Any, offset: Any, piece: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.gep(arguments[0], [arguments[1]], inbounds=True)
+        builder.store(arguments[2], builder.bitcast(address, _vector(piece).as_pointer()), align=8)
+
+    return types.none(POINTER, types.intp, piece), generate
+
+
+@overload(load, INLINED)
+def _load(size, array, row, column):  # type: ignore[no-untyped-def]
+    if array.layout == "C":
+        return lambda size, array, row, column: _load_at(size, array.ctypes, row * array.shape[1] + column)
+    return None
+
+
+@overload(store, INLINED)
+def _store(array, row, column, piece):  # type: ignore[no-untyped-def]
+    if array.layout == "C":
+        return lambda array, row, column, piece: _store_at(array.ctypes, row * array.shape[1] + column, piece)
+    return None
 
 
 @intrinsic(prefer_literal=True)
 def _stack_zeros(typing: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        slot = cgutils.alloca_once(builder, ir.ArrayType(ir.DoubleType(), count.literal_value))
+        with builder.goto_entry_block():
+            slot = builder.alloca(ir.ArrayType(ir.DoubleType(), count.literal_value))
         slot.align = 64
-        cgutils.memset(builder, slot, context.get_constant(types.intp, 8 * count.literal_value), 0)
+        start, length = builder.bitcast(slot, ir.IntType(8).as_pointer()), ir.IntType(64)(8 * count.literal_value)
+        memset = builder.module.declare_intrinsic("llvm.memset", [start.type, length.type])
+        builder.call(memset, [start, ir.IntType(8)(0), length, ir.IntType(1)(0)])
         return builder.bitcast(slot, ir.DoubleType().as_pointer())
 
-    return types.CPointer(types.float64)(count), generate
+    return POINTER(count), generate
 
 
 @overload(scratch, inline=lambda expression, caller, callee: _is_on_stack(callee.signature.args[0]))

@@ -84,6 +84,6 @@ def test_all_works_with_the_compiler_switched_off():
         exact = truepost.solve(truepost.Trajectory(np.zeros((1300, 8)), 0, 1, 1, 1, 0, 1))
         assert np.allclose(exact.flat_sd**2, 0.5)
         line = truepost.solve(truepost.Trajectory([1.0, 2.0], 1, 1, 1, 1, 0, 1))
-        assert truepost.check(line.sample((4, 500), seed=0), line, alpha=1e-6).status != "fail"
+        assert truepost.check(line.sample((4, 500), seed=0), line, alpha=1e-6).verdict != "fail"
         """
     subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | {"NUMBA_DISABLE_JIT": "1"})

@@ -136,7 +136,10 @@ def _stack_zeros(typing: Any, count: Any) -> Any:
         with builder.goto_entry_block():
             slot = builder.alloca(ir.ArrayType(ir.DoubleType(), count.literal_value))
         slot.align = 64
-        start, length = builder.bitcast(slot, ir.IntType(8).as_pointer()), ir.IntType(64)(8 * count.literal_value)
+        start, length = (
+            builder.bitcast(slot, ir.IntType(8).as_pointer()),
+            ir.IntType(64)(8 * count.literal_value),
+        )
         memset = builder.module.declare_intrinsic("llvm.memset", [start.type, length.type])
         builder.call(memset, [start, ir.IntType(8)(0), length, ir.IntType(1)(0)])
         return builder.bitcast(slot, ir.DoubleType().as_pointer())

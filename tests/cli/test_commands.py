@@ -149,6 +149,35 @@ def test_a_module_that_exits_on_import_gives_no_verdict(command, tmp_path):
     assert "sys.exit(0)" in err
 
 
+def start(tmp_path, module):
+    (tmp_path / "mine.py").write_text(module)
+    line = [sys.executable, "-m", "truepost", "run", "line", "--sampler", "mine:hmc"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(line, cwd=tmp_path, text=True, **pipes)
+
+
+@pytest.mark.parametrize(
+    ("module", "status", "said"),
+    [
+        ("import os; os._exit(0)", 4, "no verdict"),
+        ("import os; os._exit(1)", 4, "no verdict"),
+        ("hmc = print(input())", 2, "typed"),
+    ],
+)
+def test_only_the_command_sets_the_programs_status(tmp_path, module, status, said):
+    program = start(tmp_path, module)
+    out, err = program.communicate("typed\n", timeout=60)
+    assert (program.returncode, out) == (status, "")
+    assert said in err
+
+
+def test_a_killed_command_leaves_no_process(tmp_path):
+    program = start(tmp_path, "import time; print('ready', flush=True); time.sleep(100)")
+    assert program.stderr.readline() == "ready\n"
+    program.kill()
+    program.communicate(timeout=60)  # The pipes stay open while any process holds them.
+
+
 def test_a_name_that_stdout_cannot_encode_is_spelled_out(tmp_path):
     text = 'kind = "regression"\nX = [[1.0]]\ny = [0.5]\nnoise_sd = 1\ncoefficients = ["日"]\n'
     (tmp_path / "model.toml").write_text(text, encoding="utf-8")

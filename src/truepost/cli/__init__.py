@@ -1,20 +1,29 @@
 """The `truepost` command: arguments in, exit status out."""
 
 import json
+import re
 import shlex
 import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from functools import partial
 
 from truepost.cli.arguments import parser
-from truepost.cli.terminal import warn, write
+from truepost.cli.terminal import BAD_INPUT, CRASH, INTERRUPTED, warn, write
 
-BAD_INPUT, CRASH, INTERRUPTED = 2, 4, 130
+_USERS_FUNCTION = re.compile(r"(--[\w-]+=)?[\w.]+:[\w.]+")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    """Runs the command in `argv`, by default the program's own arguments, and returns its exit status."""
+    if argv is None:
+        argv = sys.argv[1:]
+        if any(map(_USERS_FUNCTION.fullmatch, argv)):
+            from truepost.cli.supervisor import supervised
+
+            parser().parse_args(argv)  # --help and usage errors end here
+            return supervised(partial(main, argv))
     arguments = parser().parse_args(argv)
     arguments.command_line = shlex.join(["truepost", *argv])
     try:

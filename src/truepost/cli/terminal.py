@@ -9,6 +9,9 @@ from typing import Any, TextIO
 
 from truepost.markup import printable
 
+# The exit statuses that are no verdict.
+BAD_INPUT, CRASH, INTERRUPTED = 2, 4, 130
+
 
 @dataclass(frozen=True)
 class Answer:

@@ -87,3 +87,53 @@ def test_names_map_variables_and_single_entries():
 def test_a_mismatch_is_named(draws, names, message):
     with pytest.raises(ValueError, match=message):
         align(draws, LAYOUT, names)
+
+
+S = X[..., 0, 0]
+
+
+@pytest.mark.parametrize("name", ["beta", "beta[0]", "beta_log__", "x_log__", "weights"])
+def test_a_misnamed_variable_is_not_taken_for_one_left_out(name):
+    with pytest.raises(ValueError, match=r"lack 'x'.*names=.*--name"):
+        align({"s": S, name: X}, LAYOUT)
+    assert list(align({"s": S, name: X}, LAYOUT, {name: None})) == ["s"]
+    assert list(align({"s": S, "x": X, name: X}, LAYOUT)) == ["x", "s"]
+
+
+def test_a_subset_may_come_with_the_samplers_own_output():
+    extras = dict.fromkeys(("lp__", "lp", "energy", "accept_stat__", "tree_depth", "log_lik", "s_log__"), S)
+    extras |= {"seed": 1, "note": "text", "kept": S > 0, "weights": np.ones((2, 5))}
+    assert list(align({"s": S} | extras, LAYOUT)) == ["s"]
+    assert list(align({"sigma": S, "sigma_log__": S}, LAYOUT, {"sigma": "s"})) == ["s"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["weight", "Weights", "log_weight", ".log_weight", "logw", "lw", "w", "importance_weights", "logwt"],
+)
+def test_unequal_weights_are_never_ignored(name):
+    weights, posterior = xr.DataArray(S, dims=("chain", "draw")), LABELLED.to_dataset()
+    for draws in (
+        {"x": X, name: S},
+        {"x": X, name: S.ravel().tolist()},
+        LABELLED.assign_coords({name: weights}),
+        xr.DataTree.from_dict({"posterior": posterior.assign({name: weights})}),
+        xr.DataTree.from_dict({"posterior": posterior, "sample_stats": weights.to_dataset(name=name)}),
+    ):
+        with pytest.raises(ValueError, match=f"unequal weights in '{name}'"):
+            align(draws, LAYOUT)
+        assert list(align(draws, LAYOUT, {name: None})) == ["x"]
+
+
+def test_a_variable_may_be_called_weight():
+    assert_array_equal(align({"weight": S}, Layout((Variable("weight", ()),)))["weight"], S)
+    assert_array_equal(align({"weight": S}, LAYOUT, {"weight": "s"})["s"], S)
+    assert list(align({"x": X, "s": S, "w": S - 9}, LAYOUT)) == ["x", "s"]
+
+
+def test_numbered_labels_under_another_dimensions_name():
+    layout = Layout((Variable("g", (3,), ("group",), {"group": (2, 3, 1)}),))
+    draws = xr.DataArray(X[..., 0], {"subject": [2, 3, 1]}, ("chain", "draw", "subject"), name="g")
+    assert_array_equal(align(draws, layout)["g"], X[..., 0])
+    with pytest.raises(ValueError, match="may be positions or the model's labels"):
+        align(draws.sortby("subject"), layout)

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
 
-from truepost.io import cells, draws
+from truepost.io import draws
 from truepost.io.align import align
 from truepost.io.draws import read_draws
 from truepost.layout import Layout, Variable
@@ -49,13 +49,8 @@ WRITERS = {
 }
 
 
-@pytest.fixture(params=["python", "arrow"])
-def either_reader(request, monkeypatch):
-    monkeypatch.setattr(cells, "ARROW_FROM", 0 if request.param == "arrow" else 2**30)
-
-
 @pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
-def test_every_format_gives_the_same_draws(write, tmp_path, either_reader):
+def test_every_format_gives_the_same_draws(write, tmp_path):
     for name in ("a.npz", "b.npz"):
         write(tmp_path / name)
     tree = read_draws(tmp_path / "a.npz", tmp_path / "b.npz")
@@ -75,7 +70,7 @@ def test_every_format_gives_the_same_draws(write, tmp_path, either_reader):
         ("eta_big_output", 1, "mu", (1000, 2)),
     ],
 )
-def test_cmdstan(reference, either_reader, name, skipped, variable, shape):
+def test_cmdstan(reference, name, skipped, variable, shape):
     path = reference / "cmdstan" / f"{name}.csv"
     rows = pd.read_csv(path, comment="#")[skipped:]
     tree = read_draws(path)
@@ -101,7 +96,6 @@ def test_warm_up_is_counted_where_no_comment_ends_it(tmp_path):
         (["a,a\n1,2\n"], "more than one column"),
         (["chain,a\n1,2\n1,3\n2,4\n"], "differ in length: 2, 1"),
         (["draw,k,a\n0,0,2\n0,1,3\n"], "rows 2 and 3 hold the same draw"),
-        (["a,.log_weight\n1,2\n"], "weighted draws"),
         (["# method = optimize\nlp__,a\n1,2\n"], "optimisation"),
         (["# stan_version_major = 2\nlp__,a\n1,2.5\n1,2"], "cut short"),
         (["a\n1\n2\n", "a\n1\n"], "'draw': 2.*'draw': 1"),
@@ -141,3 +135,74 @@ def test_nothing_is_unpickled(tmp_path):
     array.write_text(json.dumps(json.loads(array.read_text()) | {"filters": [{"id": "pickle"}]}))
     with pytest.raises(ValueError, match="holds pickled data"):
         read_draws(tmp_path / "store")
+
+
+def entries_read(folder, header, labels):
+    paths = [folder / "a.csv", folder / "b.csv"]
+    for path in paths:
+        path.write_text(header + "\n" + ",".join(str(10 * n) for n in range(1, header.count(",") + 2)) + "\n")
+    layout = Layout((Variable("x", (3,), ("group",), {"group": labels}),))
+    return align(read_draws(*paths), layout)["x"][1, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("header", "labels", "expected"),
+    [
+        ("x[2],x[3],x[1]", (2, 3, 1), [10, 20, 30]),
+        ("x[2],x[0],x[1]", (2, 0, 1), [10, 20, 30]),
+        ("x[3],x[2],x[1]", (2, 3, 1), [20, 10, 30]),
+        ("x[2],x[3],x[1],lp__", ("2", "3", "1"), [10, 20, 30]),
+        ("x[02],x[03],x[01]", ("02", "03", "01"), [10, 20, 30]),
+        ("x.2.,x.3.,x.1.", (2.0, 3.0, 1.0), [10, 20, 30]),
+        ("x[2],x[3],x[1]", (1, 2, 3), [30, 10, 20]),
+        ("x[2],x[3],x[1]", ("a", "b", "c"), [30, 10, 20]),
+        ("x[0],x[1],x[2]", (2, 3, 1), [10, 20, 30]),
+        ("x[1],x[2],x[3]", (2, 0, 1), [10, 20, 30]),
+        ("x.1,x.2,x.3", (2, 3, 1), [10, 20, 30]),
+        ("x[1],x[2],x[3],lp__", (2, 3, 1), [10, 20, 30]),
+    ],
+)
+def test_headings_are_labels_or_positions(tmp_path, header, labels, expected):
+    assert entries_read(tmp_path, header, labels) == expected
+
+
+@pytest.mark.parametrize(("header", "labels"), [("x[1],x[2],x[3]", (2, 3, 1)), ("x[0],x[1],x[2]", (2, 0, 1))])
+def test_headings_that_may_be_either_are_refused(tmp_path, header, labels):
+    with pytest.raises(ValueError, match="may be positions or the model's labels"):
+        entries_read(tmp_path, header, labels)
+
+
+WEIGHTS = xr.DataArray(np.arange(1.0, 11).reshape(2, 5), dims=("chain", "draw"))
+
+
+def with_weights_in(group):
+    tree = TREE.copy()
+    tree[f"{group}/log_weight"] = WEIGHTS
+    return lambda path: tree.to_netcdf(path, engine="h5netcdf")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: R.assign(weight=np.ravel(WEIGHTS)).to_csv(path),
+        lambda path: R.assign(**{".log_weight": np.ravel(WEIGHTS)}).to_csv(path),
+        lambda path: R.assign(log_weight__=np.ravel(WEIGHTS)).to_csv(path),
+        lambda path: np.savez(path, x=X, weights=WEIGHTS),
+        lambda path: np.savez(path, x=X, weights=np.ravel(WEIGHTS)),
+        *map(with_weights_in, ("posterior", "sample_stats", "importance")),
+    ],
+)
+def test_weights_are_read_and_not_ignored(tmp_path, write):
+    write(tmp_path / "a.npz")
+    tree = read_draws(tmp_path / "a.npz")
+    [kept] = [group[name] for group in tree.children.values() for name in group if "weight" in name]
+    assert_array_equal(np.ravel(kept), np.ravel(WEIGHTS))
+    with pytest.raises(ValueError, match="unequal weights"):
+        align(tree, LAYOUT)
+
+
+def test_weights_are_not_lost_beside_a_file_without_them(tmp_path):
+    (tmp_path / "a.csv").write_text("a\n1\n2\n")
+    (tmp_path / "b.csv").write_text("a,weight__\n1,1\n2,3\n")
+    with pytest.raises(ValueError, match="has the weights 'weight'"):
+        read_draws(tmp_path / "a.csv", tmp_path / "b.csv")

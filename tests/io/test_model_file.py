@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 from truepost.io import entries
 from truepost.io.catalogue import load
 
-TABLE = "t,a,b,dt,var\n0,1,5,2,0.5\n2,,6,3,\n5,3,7,,4\n"
+TABLE = "t,a,b,dt,var,depth\n0,1,5,2,0.5,9\n2,,6,3,,8\n5,3,7,,4,7\n"
 REGRESSION = {"kind": '"regression"', "y": '"a"', "X": '["t"]', "noise_sd": "1"}
 TRAJECTORY = {"kind": '"trajectory"', "y": '["a", "b"]', "initial_mean": "0"} | dict.fromkeys(
     ("transition", "process_cov", "observation", "observation_cov", "initial_cov"), "1"
@@ -101,3 +101,24 @@ def test_arrays_past_the_limit_are_refused(model, monkeypatch):
     monkeypatch.setattr(entries, "MAX_ENTRIES", 7)
     with pytest.raises(ValueError, match="past the limit"):
         model(TRAJECTORY, transition='"dt"')
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3])
+def test_a_list_of_sds_is_by_series_whatever_the_number_of_rows(model, rows):
+    inline = {"data": None, "X": None, "intercept": "true", "y": str([[1, 2]] * rows)}
+    assert_array_equal(model(REGRESSION | inline, noise_sd="[1, 10]").noise_sd, [[1, 10]] * rows)
+
+
+def test_a_list_of_one_sd_is_for_the_only_series(model):
+    assert model(REGRESSION, y='["a"]', noise_sd="[3]").noise_sd == 3
+
+
+def test_a_prior_is_stated_only_if_the_file_gives_it(model):
+    assert not model(REGRESSION).prior_is_stated
+    assert model(REGRESSION, prior_cov="1").prior_is_stated
+
+
+def test_the_file_may_vouch_for_the_order_of_the_rows(model):
+    with pytest.raises(ValueError, match="ordered = true"):
+        model(TRAJECTORY, time='"depth"')
+    assert model(TRAJECTORY, time='"depth"', ordered="true").time == (9, 8, 7)

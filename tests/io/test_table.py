@@ -1,4 +1,5 @@
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -6,16 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from truepost.io import cells, table
+from truepost.io import rows, table
 from truepost.io.table import read_table
 
 CLEAN = "year,flow rate,note\n1871,1120.5,a\n1872,,b\n1873,-0.25,c\n"
 FLOW = [1120.5, np.nan, -0.25]
 
 
-@pytest.fixture(params=["python", "arrow"])
+@pytest.fixture(params=["by column where it can", "by row"])
 def read(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(cells, "ARROW_FROM", 0 if request.param == "arrow" else 2**30)
+    if request.param == "by row":
+        monkeypatch.setattr(rows, "split_columns", lambda *_: None)
 
     def read(text, columns=("flow rate",), **options):
         (tmp_path / "t.csv").write_bytes(text.encode() if isinstance(text, str) else text)
@@ -123,12 +125,151 @@ def test_a_table_past_the_limit_is_refused(read, monkeypatch):
 @given(
     st.lists(st.tuples(*[st.floats(allow_infinity=False)] * 2), min_size=1, max_size=8),
     st.sampled_from([",.", ";,", "\t."]),
-    st.sampled_from([0, 2**30]),
+    st.booleans(),
 )
-def test_every_digit_survives(rows, dialect, arrow_from):
+def test_every_digit_survives(values, dialect, by_row):
     delimiter, mark = dialect
-    lines = [f"a{delimiter}b", *(delimiter.join(repr(v).replace(".", mark) for v in row) for row in rows)]
+    lines = [f"a{delimiter}b", *(delimiter.join(repr(v).replace(".", mark) for v in row) for row in values)]
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cells, "ARROW_FROM", arrow_from)
+        if by_row:
+            patch.setattr(rows, "split_columns", lambda *_: None)
         (path := Path(folder, "t.csv")).write_text("\n".join(lines))
-        np.testing.assert_array_equal(list(read_table(path, ["a", "b"]).numbers.values()), np.transpose(rows))
+        np.testing.assert_array_equal(
+            list(read_table(path, ["a", "b"]).numbers.values()), np.transpose(values)
+        )
+
+
+SITES = "site,id,flow rate\nNord,1,2.5\nOst,2,4\nWest,3,1.5\nSüd,4,8\n"
+SITE_FLOWS = [2.5, 4, 1.5, 8]
+
+
+def with_row(row, at, text=SITES):
+    lines = text.splitlines()
+    return "\n".join([*lines[: 1 + at], row, *lines[1 + at :]]) + "\n"
+
+
+@pytest.mark.parametrize("at", [0, 2, 4])
+@pytest.mark.parametrize(
+    "row",
+    ["# Alt,9,100", "  # Alt,9,100", "## Alt,9,100", "#,9,100", "#moved", "# a, b, c, d, e", "// moved"],
+)
+def test_a_comment_is_no_data_whichever_columns_are_used(read, row, at):
+    for columns in (["flow rate"], ["id", "flow rate"]):
+        assert read(with_row(row, at), columns).numbers["flow rate"].tolist() == SITE_FLOWS
+
+
+def test_a_number_that_is_commented_out_is_no_data(read):
+    for columns in (["flow rate"], ["id", "flow rate"]):
+        assert read("id,flow rate\n1,5\n#2,6\n3,7\n", columns).numbers["flow rate"].tolist() == [5, 7]
+
+
+@pytest.mark.parametrize(
+    "labels", [("#1", "#2", "#3"), ("# 1", "# 2", "# 3"), ("#FF00AA", "#00ff00", "#ABC")]
+)
+def test_labels_that_all_start_with_a_hash_are_data(read, labels):
+    text = "id,flow rate\n{},5\n{},\n# a comment\n{},7\n".format(*labels)
+    np.testing.assert_array_equal(read(text).numbers["flow rate"], [5, np.nan, 7])
+
+
+@pytest.mark.parametrize("row", ["#Alt,9,100", '"# 5",9,100', "// Alt,9,100", "% Alt,9,100"])
+def test_a_row_that_may_be_a_comment_or_data_is_refused(read, row):
+    with pytest.raises(ValueError, match=r"row 4: .* may start a comment or be a label"):
+        read(with_row(row, 2))
+
+
+@pytest.mark.parametrize("at", [0, 2, 4])
+@pytest.mark.parametrize(
+    "row",
+    [
+        *("Total,,16", "TOTAL:,,15", "Grand Total,,16", "Sub-total,,3", "All sites,,16", "Total (n = 4),,16"),
+        *("Average,,4", "Mean flow,,4.0", "Avg.,,4", "Median,,3.25", "Summe,,16", ",Total,16", "x,mean,4"),
+        *("St. dev,,2.86", "S.D.,,2.858", "std,,2.47", "Standard error,,1.43", "Max,,8", "min,,1.5", "N,,4"),
+    ],
+)
+def test_a_summary_row_is_refused_wherever_it_stands(read, row, at):
+    with pytest.raises(ValueError, match=f"row {at + 2}: .* looks like a summary"):
+        read(with_row(row, at))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SITES + "Average,,99\nSt. dev,,99\n",
+        SITES + ",,16\n",
+        "id,flow rate\n1,2.5\n2,4\n3,1.5\n4,8\nYhteensä,16\n",
+        "id,flow rate\n1,2.5\n2,4\nSD,77\n3,1.5\n",
+        "id,flow rate\na,1\nb,2\nMean,1.5\nc,5\nd,9\nMean,7\n",
+        "id,flow rate\na,1\nb,2\nNorth total,3\nc,5\nd,9\nSouth total,14\n",
+    ],
+)
+def test_stale_unlabelled_and_partial_summaries_are_refused(read, text):
+    with pytest.raises(ValueError, match="looks like a summary"):
+        read(text)
+
+
+@pytest.mark.parametrize("at", [0, 2, 4])
+@pytest.mark.parametrize(
+    "label", ["SD", "Max", "N", "Total Energies", "mean sea level", "All Saints", "#N/A"]
+)
+def test_data_under_a_summarys_name_are_kept(read, label, at):
+    assert read(with_row(f"{label},9,5.5", at)).numbers["flow rate"][at] == 5.5
+
+
+def test_a_zero_proves_no_summary(read):
+    found = read("state,flow rate\nRI,0\nSC,0\nSD,0\nTN,1\nTX,0\nUT,0\n")
+    assert len(found.rows) == 6
+
+
+def test_a_label_that_every_row_has_is_no_summary(read):
+    assert read("sex,flow rate\nTotal,1\nTotal,2\nTotal,3\n").numbers["flow rate"].tolist() == [1, 2, 3]
+
+
+def timed(labels):
+    return "when,flow rate\n" + "".join(f'"{label}",1\n' for label in labels)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        "30-Dec-19|03-Jan-20|04-Jan-20",
+        "30-Dec-99|03-Jan-00|04-Feb-00",
+        "11:59:50|12:03:40|13:04:30",
+        "11:30 AM|12:30 PM|1:30 PM",
+        "2020Q3|2020Q4|2021Q1",
+        "Q3 2020|Q4 2020|Q1 2021",
+        "Q3-19|Q4-19|Q1-20",
+        "2020-W52|2020-W53|2021-W01",
+        "1990M11|1990M12|1991M01",
+        "2019H2|2020H1|2020H2",
+        "2018/19|2019/20|2020/21",
+        "Nov-20|Dec-20|Jan-21",
+        "November 2020|December 2020|January 2021",
+        "Jan|Feb|Mar",
+        "31/01/2024|01/02/2024",
+        "12/31/2023 23:00|1/1/2024 0:00|1/1/2024 1:00",
+        "30.12.23|31.12.23|01.01.24",
+        "Fri, 03 Jan 2020 10:00:00 GMT|Mon, 06 Jan 2020 09:00:00 GMT",
+        "2024-10-27T02:30+02:00|2024-10-27T02:15+01:00",
+        "t9|t10|t50|t99",
+        "day -2|day -1|day 0",
+        "0.5 s|1.25 s|1.5 s",
+        "23:00:00|24:30:00|100:00:00",
+    ],
+)
+def test_times_are_taken_oldest_first_and_refused_newest_first(read, times):
+    labels = times.split("|")
+    with warnings.catch_warnings(action="error"):
+        assert read(timed(labels), time="when").times == labels
+    with pytest.raises(ValueError, match=r"row \d, column 'when'.*must be in order of time"):
+        read(timed(labels[::-1]), time="when")
+    assert read(timed(labels[::-1]), time="when", ordered=True).times == labels[::-1]
+
+
+def test_times_whose_order_is_unknown_are_not_taken_in_silence(read):
+    with pytest.raises(ValueError, match="may be before or after"):
+        read(timed(["01/02/2024", "02/01/2024"]), time="when")
+    with pytest.raises(ValueError, match="'Herbst 2020' follows 'Frühling 2021'"):
+        read(timed(["Frühling 2021", "Herbst 2020"]), time="when")
+    for labels in (["before", "during", "after"], ["a", "b", "c"], ["Wed", "Tue", "Mon"]):
+        with pytest.warns(UserWarning, match="cannot be checked"):
+            read(timed(labels), time="when")

@@ -1,28 +1,44 @@
 """Draws in any of their forms, as arrays in the order and shape of a posterior's variables."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from truepost.io.sampler_output import is_other_run, is_statistic, is_weight, untransformed
 from truepost.io.text import few
 from truepost.layout import Layout, Variable
 
+# ArviZ and xarray give such a name to a dimension that nobody named, and number it themselves.
+_UNNAMED_DIM = re.compile(r"(.*_)?dim_\d+(_\d+)?")
 
-def align(draws: Any, layout: Layout, names: Mapping[str, str] | None = None) -> dict[str, np.ndarray]:
+
+def align(draws: Any, layout: Layout, names: Mapping[str, str | None] | None = None) -> dict[str, np.ndarray]:
     """The layout's variables that the draws hold, each (chain, draw, *shape) in its stored dtype.
 
     `draws` is a DataTree, a Dataset, a dict of (chain, draw, ...) arrays, or one such array.
-    `names` maps the draws' names to the model's variables, or a scalar's to an entry: "theta[intercept]".
+    `names` maps a name in the draws to a variable of the model, to one entry such as "theta[intercept]",
+    or to None, which leaves it aside.
     """
-    held = _renamed(_by_name(draws, layout), names or {}, layout)
+    names = names or {}
+    given, annotations = _by_name(draws, layout), _annotations(draws)
+    _check_names(names, [*given, *annotations], layout)
+    held = {name: values for name, values in given.items() if name not in names}
+    unmatched = {name: values for name, values in held.items() if not _in_model(name, layout)}
+    _refuse_weights(unmatched | {name: values for name, values in annotations.items() if name not in names})
+
+    held |= {ours: given[theirs] for theirs, ours in names.items() if ours is not None and theirs in given}
     held |= {v.name: _gathered(held, v) for v in layout.variables if _is_scattered(held, v)}
-    aligned = {v.name: _aligned(held[v.name], v) for v in layout.variables if v.name in held}
-    if not aligned:
+    lacking = [name for name in layout.names if name not in held]
+    if len(lacking) == len(layout.names):
         raise ValueError(
-            f"the draws hold {few(held) or 'nothing'}, but the model's variables are {few(layout.names)}; "
-            "map the draws' names to the model's"
+            f"the draws hold {few(given) or 'nothing'}, but the model's variables are {few(layout.names)}; "
+            + _how_to_map(next(iter(unmatched), "THEIRS"), lacking[0])
         )
+    if lacking:
+        _refuse_misnamed(unmatched, list(given), lacking)
+    aligned = {v.name: _aligned(held[v.name], v) for v in layout.variables if v.name in held}
     if len({array.shape[:2] for array in aligned.values()}) > 1:
         counts = {name: array.shape[:2] for name, array in aligned.items()}
         raise ValueError(f"the variables differ in their numbers of chains and draws: {counts}")
@@ -51,15 +67,76 @@ def _by_name(draws: Any, layout: Layout) -> Mapping[str, Any]:
     return layout.split(flat)
 
 
-def _renamed(held: Mapping[str, Any], names: Mapping[str, str], layout: Layout) -> dict[str, Any]:
+def _annotations(draws: Any) -> dict[str, Any]:
+    """What xarray holds on each draw beside the variables: coordinates, and the other groups of a tree."""
+    groups = getattr(draws, "children", {})
+    main = groups.get("posterior", draws)
+    found = dict(getattr(main, "coords", {}))
+    if "posterior" in groups:
+        for group in (draws, *groups.values()):
+            if group is not main and not is_other_run(str(group.name)):
+                found |= group.data_vars
+    return {name: values for name, values in found.items() if {"chain", "draw", "sample"} & set(values.dims)}
+
+
+def _check_names(names: Mapping[str, str | None], known: Sequence[str], layout: Layout) -> None:
     for theirs, ours in names.items():
-        if theirs not in held:
-            raise ValueError(f"names maps {theirs!r}, but the draws hold {few(held)}")
-        if ours not in layout.names and ours.partition("[")[0] not in layout.names:
+        if theirs not in known:
+            raise ValueError(f"names maps {theirs!r}, but the draws hold {few(known)}")
+        if ours is not None and not _in_model(ours, layout):
             raise ValueError(f"names maps to {ours!r}, but the model's variables are {few(layout.names)}")
-    if len(set(names.values())) < len(names):
+    targets = [ours for ours in names.values() if ours is not None]
+    if len(set(targets)) < len(targets):
         raise ValueError(f"names maps two variables to one: {dict(names)}")
-    return {name: held[name] for name in held if name not in names} | {o: held[t] for t, o in names.items()}
+
+
+def _in_model(name: str, layout: Layout) -> bool:
+    return name in layout.names or str(name).partition("[")[0] in layout.names
+
+
+def _how_to_map(theirs: str, ours: str) -> str:
+    return f"match them with names={{{theirs!r}: {ours!r}}}, or --name {theirs}={ours} in a command"
+
+
+def _how_to_leave_aside(theirs: Sequence[str]) -> str:
+    flags = " ".join(f"--name {name}=" for name in theirs[:6])
+    return f"names={dict.fromkeys(theirs[:6])}, or {flags} in a command"
+
+
+def _refuse_weights(extras: Mapping[str, Any]) -> None:
+    """Equal weights change nothing. Any others would, so the draws must not be checked without them."""
+    for name, values in extras.items():
+        if is_weight(name, values) and len(np.unique(np.asarray(values), equal_nan=False)) > 1:
+            raise ValueError(
+                f"the draws have unequal weights in {name!r}, and weighted draws cannot be checked; resample "
+                f"them first. If {name!r} holds something else, map it to the model's variable, or leave it "
+                f"aside with {_how_to_leave_aside([name])}"
+            )
+
+
+def _refuse_misnamed(unmatched: Mapping[str, Any], given: Sequence[str], lacking: Sequence[str]) -> None:
+    """A variable under another name must not pass as one that was left out."""
+    suspects = [
+        name
+        for name, values in unmatched.items()
+        if not (is_statistic(name) or is_weight(name, values) or untransformed(name) in given)
+        and _may_be_draws(values)
+    ]
+    if suspects:
+        raise ValueError(
+            f"the draws lack {few(lacking)}, and hold {few(suspects)}, which the model does not have; "
+            f"{_how_to_map(suspects[0], lacking[0])}. To check only the other variables, "
+            f"give {_how_to_leave_aside(suspects)}"
+        )
+
+
+def _may_be_draws(values: Any) -> bool:
+    """Text, flags and single numbers, such as a seed, are not."""
+    array = values if hasattr(values, "dtype") else np.array(values, dtype=object)
+    if array.ndim == 0 or array.size == 0:
+        return False
+    first = np.asarray(array).flat[0]
+    return not isinstance(first, str | bytes | bool | np.bool_)
 
 
 def _is_scattered(held: Mapping[str, Any], variable: Variable) -> bool:
@@ -104,7 +181,7 @@ def _aligned(values: Any, variable: Variable) -> np.ndarray:
         theirs = [dim for dim in values.dims[2:] if values.sizes[dim] != 1]
         for dim, (axis, ours) in zip(theirs, axes.items(), strict=True):
             if dim in values.coords:
-                order = _order(values[dim].to_index(), variable, ours)
+                order = _order(values[dim], variable, ours)
                 if (np.diff(order) < 0).any():
                     array = array.take(order, axis=2 + axis)
     return array
@@ -124,21 +201,40 @@ def _transposed(values: Any, dims: list[str | None]) -> Any:
     return values.transpose(*first, *(dim if dim in rest else next(others) for dim in dims), ...)
 
 
-def _order(index: Any, variable: Variable, dim: str | None) -> np.ndarray:
-    """Where each entry along the model's dimension stands in the draws' index."""
-    labels = variable.coords.get(dim or "")
-    same_name, counts = index.name == dim, _are_positions(index)
-    if labels is not None and (same_name or not counts):
-        order = _find(labels, index)
-        if (order >= 0).all():
-            return order
-        if not counts and (same_name or (order >= 0).any()):
+def _order(coordinate: Any, variable: Variable, dim: str | None) -> np.ndarray:
+    """Where each entry along the model's dimension stands along the draws' coordinate."""
+    index, labels = coordinate.to_index(), variable.coords.get(dim or "")
+    same_name, counts = index.name == dim, _counts(index)
+    by_position = np.argsort(index) if counts else np.arange(len(index))
+    if labels is None:
+        return by_position
+
+    # read_draws numbers a CSV file's entries from 0, and keeps the indices in the order of the headings.
+    written = list(coordinate.attrs.get("headings", ())) if counts else []
+    by_label = _find(labels, index + (min(written) - index.min()) if written else index)
+    if (by_label < 0).any():
+        if not counts and (same_name or (by_label >= 0).any()):
             raise ValueError(
                 f"the draws of {variable.name} are labelled {few(index.tolist(), 6)} along {index.name!r}, "
                 f"but the model's labels are {few(labels, 6)}; relabel them, or drop the labels to match "
                 "by position"
             )
-    return np.argsort(index) if counts else np.arange(len(index))
+        return by_position
+    if same_name or not counts or (by_label == by_position).all():
+        return by_label
+
+    # The indices are the model's labels, and also a count. Nobody writes a count out of order.
+    indices = [int(number) for number in written or index]
+    if indices not in (sorted(indices), sorted(indices, key=str)):
+        return by_label
+    if not written and _UNNAMED_DIM.fullmatch(str(index.name)):
+        return by_position
+    as_positions = f"head them {variable.name}.1, {variable.name}.2, ..." if written else "drop them"
+    raise ValueError(
+        f"the draws of {variable.name} are indexed {few(indices, 6)}, which may be positions or the model's "
+        f"labels {few(labels, 6)}. If they are labels, put the entries in the model's order; if they are "
+        f"positions, {as_positions}"
+    )
 
 
 def _find(labels: Sequence[Any], index: Any) -> np.ndarray:
@@ -146,7 +242,9 @@ def _find(labels: Sequence[Any], index: Any) -> np.ndarray:
     import pandas as pd
 
     ours = pd.Index(list(labels), tupleize_cols=False)
-    if not index.is_unique:
+    if index.dtype.kind in "fiu" and all(isinstance(label, str) and label.isdecimal() for label in labels):
+        ours = pd.Index([int(label) for label in labels])  # the heading x[01] was read as a number
+    if not (index.is_unique and ours.is_unique):
         return np.full(len(ours), -1)
     if index.dtype.kind in "fiu" and ours.dtype.kind in "fiu":
         # 0.1 * 3 and 0.3, or a float32 and a float64, are the same time.
@@ -160,8 +258,8 @@ def _find(labels: Sequence[Any], index: Any) -> np.ndarray:
     return np.array([positions.get(str(label), -1) for label in ours])
 
 
-def _are_positions(index: Any) -> bool:
-    """Whether the labels only count, from 0 as in Python or from 1 as in Stan and R."""
+def _counts(index: Any) -> bool:
+    """Whether the index, once sorted, counts from 0 as in Python or from 1 as in Stan and R."""
     if index.dtype.kind not in "iu":
         return False
     return index.is_unique and index.min() in (0, 1) and index.max() - index.min() == len(index) - 1

@@ -11,16 +11,20 @@ import numpy as np
 import xarray as xr
 
 from truepost.io.draws_csv import read_csv
+from truepost.io.sampler_output import DIVERGING, is_other_run, is_reserved, is_weight
 from truepost.io.text import few
 
 MAX_DRAW_BYTES = 4 * 2**30
 
-_DIVERGING = ("diverging", "divergent__", "divergent")
 _SAMPLE_DIMS = ("chain", "draw")
 
 
 def read_draws(*paths: str | os.PathLike[str]) -> xr.DataTree:
-    """Reads ArviZ netCDF or Zarr, .npz, CmdStan CSV or plain CSV. Each further file adds its chains."""
+    """Reads ArviZ netCDF or Zarr, .npz, CmdStan CSV or plain CSV. Each further file adds its chains.
+
+    The tree has the group `posterior`, and `sample_stats` where the files hold the sampler's statistics.
+    Weights are kept, under their own names.
+    """
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise ValueError("read_draws takes the paths of one or more files, each as an argument")
     files = [Path(path).expanduser() for path in paths]
@@ -31,6 +35,8 @@ def read_draws(*paths: str | os.PathLike[str]) -> xr.DataTree:
         room = MAX_DRAW_BYTES - sum(group.nbytes for part in parts for group in part.values())
         parts.append(_read(path, room))
         _require_alike(files[0], parts[0]["posterior"], path, parts[-1]["posterior"])
+        if odd := set(_weights(parts[0].get("sample_stats"))) ^ set(_weights(parts[-1].get("sample_stats"))):
+            raise ValueError(f"only one of {files[0]} and {path} has the weights {few(sorted(odd))}")
     groups = [group for group in parts[0] if all(group in part for part in parts)]
     return xr.DataTree.from_dict({group: _join([part[group] for part in parts]) for group in groups})
 
@@ -88,11 +94,20 @@ def _read_tree(path: Path, room: int, **options: Any) -> dict[str, xr.Dataset]:
             )
         if "/sample_stats" in opened:
             groups["sample_stats"] = opened["/sample_stats"]
+        for name, group in opened.items():
+            is_kept = any(group is kept for kept in groups.values())
+            if not is_kept and not is_other_run(name) and (weights := _weights(group)):
+                groups["sample_stats"] = groups.get("sample_stats", xr.Dataset()).assign(weights)
         _require_room(path, sum(group.nbytes for group in groups.values()), room)
         return {name: _indexed(group.compute()) for name, group in groups.items()}
     finally:
         for group in opened.values():
             group.close()
+
+
+def _weights(group: xr.Dataset | None) -> dict[str, xr.DataArray]:
+    arrays = {} if group is None else {str(name): array for name, array in group.data_vars.items()}
+    return {name: array for name, array in arrays.items() if "draw" in array.dims and is_weight(name, array)}
 
 
 def _indexed(group: xr.Dataset) -> xr.Dataset:
@@ -117,17 +132,13 @@ def _read_npz(path: Path, room: int) -> xr.Dataset:
 
 
 def _groups(columns: xr.Dataset) -> dict[str, xr.Dataset]:
-    """Parts the sampler's statistics from the draws. Stan ends their names with two underscores."""
-    names = [str(name) for name in columns.data_vars]
-    stats = {name: name.removesuffix("__") for name in names if name.endswith("__") or name in _DIVERGING}
-    sample_stats = {
-        "diverging" if name in _DIVERGING else short: columns[name] == 1
-        if name in _DIVERGING
-        else columns[name]
-        for name, short in stats.items()
-    }
-    posterior = {"posterior": columns.drop_vars(stats)}
-    return posterior | {"sample_stats": xr.Dataset(sample_stats)} if stats else posterior
+    """Parts the sampler's statistics from the draws, under ArviZ's name for divergences."""
+    reserved = [name for name in map(str, columns.data_vars) if is_reserved(name)]
+    stats = {name.removesuffix("__"): columns[name] for name in reserved if name not in DIVERGING}
+    if flags := [name for name in reserved if name in DIVERGING]:
+        stats["diverging"] = columns[flags[0]] == 1
+    posterior = {"posterior": columns.drop_vars(reserved)}
+    return posterior | {"sample_stats": xr.Dataset(stats)} if stats else posterior
 
 
 def _require_alike(first_path: Path, first: xr.Dataset, path: Path, other: xr.Dataset) -> None:

@@ -6,15 +6,17 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice, product
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from truepost.io.cells import DELIMITERS, MAX_TITLE_ROWS, Header, end_of_line, read_cells, split_rows
+from truepost.io.csv_parser import normalised
+from truepost.io.header import COMMENT, Header, find_header
 from truepost.io.numbers import has_value, is_number, parse_numbers
+from truepost.io.rows import read_rows
 from truepost.io.text import few, read_text
 
 MAX_CSV_BYTES = 2**30
@@ -29,59 +31,44 @@ _DOTTED = re.compile(r"(.+?)\.(\d+(?:\.\d+)*)\.?")
 
 
 def read_csv(path: Path) -> xr.Dataset:
-    text = read_text(path, MAX_CSV_BYTES, advice="draws must be netCDF, Zarr, .npz or CSV")
-    header, first = _find_header(path, text)
-    start, end = end_of_line(text, header.row), len(text)
+    text = normalised(read_text(path, MAX_CSV_BYTES, advice="draws must be netCDF, Zarr, .npz or CSV"))
+    if (header := find_header(path, text, _fit)) is None:
+        raise ValueError(f"{path} holds no draws: it needs a row of names, then rows of numbers")
+    header = replace(header, names=_names(header.names, header.delimiter))
+    if repeated := [name for name, count in Counter(header.names).items() if count > 1 and name]:
+        raise header.error(header.row, f"more than one column is headed {repeated[0]!r}")
+    start, end = header.end(text), len(text)
     if settings := dict(re.findall(r"^#\s*(\w+)\s*=\s*(\S+)", text[:start], re.MULTILINE)):
         first_draw, end = _stan_draws(path, text, start, settings)
         header, start = replace(header, row=header.row + text.count("\n", start, first_draw)), first_draw
 
-    is_numeric = [has_value(cell) for cell in first]
-    numeric, textual = ([p for p, flag in enumerate(is_numeric) if flag == kind] for kind in (True, False))
-    cells = read_cells(header, text[start:end], numeric, textual, full_rows=True)
-    values = dict(zip(numeric, cells.numbers, strict=True))
-    values |= {
-        p: _from_text(header, cells.rows, p, text) for p, text in zip(textual, cells.texts, strict=True)
-    }
+    numeric = [p for p, cell in enumerate(header.first[: len(header.names)]) if has_value(cell)]
+    textual = sorted({*range(len(header.names))} - {*numeric})
+    rows = read_rows(header, text[start:end], numeric, textual, full_rows=True)
+    values = dict(zip(numeric, rows.numbers, strict=True))
+    values |= {p: _from_text(header, rows.lines, p, rows.texts[p]) for p in textual}
     columns = {name: values[p] for p, name in enumerate(header.names) if name.lower() not in _ROW_NAMES}
-    if ".log_weight" in columns:
-        raise ValueError(f"{path} holds weighted draws; resample them first")
 
-    rows = _rows_by_chain(path, columns, np.asarray(cells.rows))
-    return _dataset({name: v for name, v in columns.items() if name.lower() not in _CHAIN + _DRAW}, rows)
+    order = _rows_by_chain(path, columns, np.asarray(rows.lines))
+    return _dataset({name: v for name, v in columns.items() if name.lower() not in _CHAIN + _DRAW}, order)
 
 
-def _find_header(path: Path, text: str) -> tuple[Header, list[str]]:
-    """The last row above the numbers, and the first row of those, under the delimiter that fits best."""
-    fits = []
-    for delimiter in [d for d in DELIMITERS if d == "," or d in text[-(2**16) :]]:
-        # Under the wrong delimiter, a long line is one cell that is too large.
-        with suppress(ValueError):
-            if fit := _header_under(path, text, delimiter):
-                fits.append(fit)
-    if not fits:
-        raise ValueError(f"{path} holds no draws: it needs a row of names, then rows of numbers")
-    header, first = max(fits, key=lambda fit: (len(fit[0].names) == len(fit[1]), len(fit[0].names)))
-    if repeated := [name for name, count in Counter(header.names).items() if count > 1 and name]:
-        raise ValueError(f"{path}, row {header.row}: more than one column is headed {repeated[0]!r}")
-    return header, (first + [""] * len(header.names))[: len(header.names)]
+def _fit(header: Header, above: Sequence[list[str]]) -> float:
+    """The header is the row of words above the numbers. Under the right delimiter both are as wide."""
+    if COMMENT.match(header.names[0]) or _is_numbers(header.names) or not _is_numbers(header.first):
+        return 0
+    # One row of numbers may belong to a title, but two in a row are draws.
+    if any(_is_numbers(upper) and _is_numbers(lower) for upper, lower in pairwise(above)):
+        return 0
+    width = len(_names(header.names, header.delimiter))
+    if width != len(header.first):
+        return 0.5 - 0.25 / width
+    return 1 if width > 1 else 0.5
 
 
-def _header_under(path: Path, text: str, delimiter: str) -> tuple[Header, list[str]] | None:
-    header, first = None, None
-    for row, cells in islice(split_rows(path, text, delimiter), MAX_TITLE_ROWS):
-        filled = [cell for cell in cells[:50] if cell.strip()]
-        if not filled or filled[0].startswith("#"):
-            continue
-        if 2 * sum(map(has_value, filled)) < len(filled):
-            if first is not None and header is not None and len(first) == len(header.names):
-                break
-            header, first = Header(path, delimiter, _names(cells, delimiter), row), None
-        elif first is not None:
-            break
-        else:
-            first = cells
-    return None if header is None or first is None else (header, first)
+def _is_numbers(cells: list[str]) -> bool:
+    filled = [cell for cell in cells[:50] if cell.strip()]
+    return bool(filled) and not COMMENT.match(cells[0]) and 2 * sum(map(has_value, filled)) >= len(filled)
 
 
 def _names(cells: list[str], delimiter: str) -> list[str]:
@@ -111,11 +98,11 @@ def _stan_draws(path: Path, text: str, start: int, settings: dict[str, str]) -> 
             skipped = math.ceil(int(settings.get("num_warmup") or settings["warmup"]) / int(settings["thin"]))
         except (KeyError, ValueError, ZeroDivisionError):
             raise ValueError(f"{path} holds warm-up rows, but does not say how many") from None
-    while start < len(text) and (skipped or text[start] in "#\r\n"):
-        skipped -= text[start] not in "#\r\n"
+    while start < len(text) and (skipped or text[start] in "#\n"):
+        skipped -= text[start] not in "#\n"
         start = text.find("\n", start) + 1 or len(text)
     end = len(text)
-    while end > start and text[last := text.rfind("\n", 0, end - 1) + 1] in "#\r\n":
+    while end > start and text[last := text.rfind("\n", 0, end - 1) + 1] in "#\n":
         end = last
     return start, end
 
@@ -170,7 +157,7 @@ def _dataset(columns: dict[str, np.ndarray], rows: np.ndarray) -> xr.Dataset:
                 apart = f"{name}[{', '.join(index)}]" if index else name
                 variables[apart] = xr.DataArray(columns[heading][rows], dims=("chain", "draw"))
         else:
-            variables[name] = _array(name, [_axis(labels) for labels in axes], headings, columns, rows)
+            variables[name] = _array(name, axes, headings, columns, rows)
     return xr.Dataset(variables)
 
 
@@ -197,13 +184,22 @@ def _axis(texts: list[str]) -> dict[str, Any]:
 
 def _array(
     name: str,
-    axes: list[dict[str, Any]],
+    indices: list[list[str]],
     headings: dict[tuple[str, ...], str],
     columns: dict[str, np.ndarray],
     rows: np.ndarray,
 ) -> xr.DataArray:
+    axes = [_axis(texts) for texts in indices]
     stacked = np.stack([columns[headings[index]] for index in product(*axes)], axis=-1)
     in_order = (np.diff(rows.ravel()) > 0).all()
     values = (stacked if in_order else stacked[rows]).reshape(*rows.shape, *map(len, axes))
-    coords = {f"{name}_dim_{i}": list(axis.values()) for i, axis in enumerate(axes)}
+
+    # Stan has no labels. In other files a count may be the model's labels, so align needs it as written.
+    heading = next(iter(headings.values()))
+    is_stans = "lp__" in columns or heading[-1].isdigit()
+    coords = {}
+    for number, (axis, texts) in enumerate(zip(axes, indices, strict=True)):
+        dim, labels = f"{name}_dim_{number}", list(axis.values())
+        may_be_labels = all(map(str.isdecimal, texts)) and not (is_stans and texts == list(axis))
+        coords[dim] = (dim, labels, {"headings": list(map(int, texts))} if may_be_labels else {})
     return xr.DataArray(values, coords, ("chain", "draw", *coords))

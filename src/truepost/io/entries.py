@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from truepost.io.table import Table
+from truepost.io.table import DataTable
 from truepost.layout import Array
 
 MAX_ENTRIES = 100_000_000
@@ -48,11 +48,11 @@ def require_room(key: str, shape: tuple[int, ...]) -> None:
 class Columns:
     """Turns entries into arrays with a leading axis over the rows. What names no column stays as it is.
 
-    `needed` says where a cell must be filled: (rows,), or (rows, m) for each measured series. Its length
+    `needed` says where a cell must be filled: (rows,), or (rows, m) for each observed series. Its length
     is the number of rows used.
     """
 
-    table: Table
+    table: DataTable
 
     def vector(self, key: str, value: Any, size: int, needed: np.ndarray) -> Any:
         if not varies(value):

@@ -19,7 +19,7 @@ MAX_MODEL_BYTES = 4 * 2**20
 _SETTINGS: dict[str, type] = {
     **dict.fromkeys(("kind", "name", "description", "data", "encoding", "decimal", "time"), str),
     **dict.fromkeys(("coefficients", "states", "series"), list),
-    "intercept": bool,
+    **dict.fromkeys(("intercept", "ordered"), bool),
 }
 _TYPE_WORDS = {str: "text in quotes", list: "a list", bool: "true or false"}
 _COMMON = ("kind", "name", "description", "data", "encoding", "decimal")
@@ -37,7 +37,7 @@ _REQUIRED = {
 }
 _OPTIONAL = {
     "regression": ("X", "intercept", "noise_sd", "noise_cov", "prior_mean", "prior_cov", "coefficients"),
-    "trajectory": ("inputs", "observation_offset", "time", "states", "series"),
+    "trajectory": ("inputs", "observation_offset", "time", "ordered", "states", "series"),
 }
 _CONSTANT = ("prior_mean", "prior_cov", "initial_mean", "initial_cov")
 _MAY_BE_UNKNOWN = ("noise_sd", "process_cov", "observation_cov")
@@ -62,7 +62,9 @@ def _model(path: Path, keys: dict[str, Any]) -> Regression | Trajectory:
     if keys.get("prior_cov") == "flat":
         keys["prior_cov"] = None
     _check_keys(keys)
-    arguments = {"name": keys.get("name", path.stem)} | {k: v for k, v in keys.items() if k not in _COMMON}
+    # A key that is left out is not passed on, so a constructor can tell its default from a stated value.
+    arguments = {key: value for key, value in keys.items() if key not in (*_COMMON, "ordered")}
+    arguments["name"] = keys.get("name", path.stem)
     columns = _read_columns(path, keys)
     if keys["kind"] == "regression":
         return Regression(**_regression(arguments, columns))
@@ -118,6 +120,7 @@ def _read_columns(path: Path, keys: dict[str, Any]) -> Columns | None:
         path.parent / keys["data"].replace("\\", "/"),
         names,
         time=keys.get("time"),
+        ordered=keys.get("ordered", False),
         encoding=keys.get("encoding", "utf-8"),
         decimal=keys.get("decimal"),
         empty_rows_are_steps=keys["kind"] == "trajectory" and not time,
@@ -133,9 +136,15 @@ def _regression(arguments: dict[str, Any], columns: Columns | None) -> dict[str,
         y = np.array(arguments["y"], dtype=float)
         X = np.empty((*y.shape, 0)) if X == [] else np.array(X, dtype=float)
         X = X[..., None] if X.shape == y.shape else X
+        # The constructor takes a flat list by row. Here it is by series, also where the counts are equal.
+        if y.ndim == 2 and isinstance(sd := arguments.get("noise_sd"), list) and np.shape(sd) == y.shape[1:]:
+            arguments["noise_sd"] = np.broadcast_to(sd, y.shape)
     else:
-        measured = arguments["y"]
-        y = columns.stack("y", measured[0] if shape_of("y", measured) == (1,) else measured)
+        # A list of one series is that series.
+        for key in ("y", "noise_sd") if shape_of("y", arguments["y"]) in ((), (1,)) else ():
+            if isinstance(value := arguments.get(key), list) and shape_of(key, value) == (1,):
+                arguments[key] = value[0]
+        y = columns.stack("y", arguments["y"])
         seen = ~np.isnan(y)
         X = X if isinstance(X, list) else [X]
         if all(isinstance(entry, str) for entry in X):

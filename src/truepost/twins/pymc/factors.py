@@ -1,4 +1,4 @@
-"""Square roots of the statement's covariances, singular ones included."""
+"""Factors of the model's covariances, singular ones included."""
 
 from dataclasses import dataclass
 
@@ -8,16 +8,16 @@ from truepost.layout import Array, Indices
 
 
 @dataclass(frozen=True)
-class Factors:
-    """For e ~ N(0, cov) of rank r: e = root w with w ~ N(0, I), w = whitener e, and null e = 0."""
+class Factorisation:
+    """For e ~ N(0, cov) of rank r: e = factor w with w ~ N(0, I), w = whitener e, and null e = 0."""
 
-    root: Array  # (n, r)
+    factor: Array  # (n, r)
     whitener: Array  # (r, n)
     null: Array  # (n - r, n)
     log_det: float  # of whitener and null, stacked
 
 
-def factor(cov: Array) -> Factors:
+def factorise(cov: Array) -> Factorisation:
     # The rank is read from the correlation matrix, so that it does not depend on units.
     sd = np.sqrt(np.diag(cov).clip(0))
     scale = np.where(sd > 0, sd, 1.0)
@@ -25,19 +25,19 @@ def factor(cov: Array) -> Factors:
     values, vectors = np.linalg.eigh(correlation)
     kept = values > 4 * len(cov) * np.finfo(float).eps * values[-1]
     if kept.all():
-        root = np.linalg.cholesky(correlation)  # triangular, so independent entries stay apart
-        whitener = np.tril(np.linalg.inv(root))
+        factor = np.linalg.cholesky(correlation)  # triangular, so independent entries stay apart
+        whitener = np.tril(np.linalg.inv(factor))
     else:
-        root = vectors[:, kept] * np.sqrt(values[kept])
-        whitener = root.T / values[kept, None]
+        factor = vectors[:, kept] * np.sqrt(values[kept])
+        whitener = factor.T / values[kept, None]
     log_det = -np.log(scale).sum() - 0.5 * np.log(values[kept]).sum()
-    return Factors(sd[:, None] * root, whitener / scale, vectors[:, ~kept].T / scale, log_det)
+    return Factorisation(sd[:, None] * factor, whitener / scale, vectors[:, ~kept].T / scale, log_det)
 
 
 def cholesky(name: str, covs: Array, parameterisation: str) -> Array:
     """The factors of one covariance or of a stack, for a form that needs its density."""
     for step, cov in enumerate(covs.reshape(-1, *covs.shape[-2:])):
-        if len(factor(cov).null):
+        if len(factorise(cov).null):
             where = f" at step {step}" if covs.ndim == 3 and len(covs) > 1 else ""
             raise ValueError(
                 f"{name}{where} is singular, so the {parameterisation} form has no density for NUTS; "
@@ -50,6 +50,16 @@ def gap_patterns(y: Array) -> list[tuple[Indices, Indices]]:
     """The rows of y, (N, m), grouped by which entries they hold: (rows, entries) for each group."""
     patterns, group = np.unique(~np.isnan(y), axis=0, return_inverse=True)
     return [(np.flatnonzero(group == i), np.flatnonzero(p)) for i, p in enumerate(patterns) if p.any()]
+
+
+def noise_by_row(y: Array, covs: Array) -> dict[int, tuple[Indices, Factorisation]]:
+    """For each row of y with data: the entries that it holds, and the factors of their noise."""
+    noise = {}
+    for rows, entries in gap_patterns(y):
+        for alike in [rows] if len(covs) == 1 else rows[:, None]:
+            factors = factorise(at(covs, alike[0])[np.ix_(entries, entries)])
+            noise.update(dict.fromkeys(alike.tolist(), (entries, factors)))
+    return noise
 
 
 def at(stack: Array, steps: int | Indices) -> Array:

@@ -1,4 +1,4 @@
-"""The noise of a twin: unknown scales, and measurements with gaps."""
+"""The noise of a twin: unknown scales, and observations with gaps."""
 
 import math
 

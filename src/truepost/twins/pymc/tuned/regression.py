@@ -6,10 +6,10 @@ from scipy import sparse
 from truepost.layout import Array
 from truepost.models.prior import Prior
 from truepost.models.regression import Regression
-from truepost.twins.pymc.factors import factor
+from truepost.twins.pymc.factors import factorise, noise_by_row
 from truepost.twins.pymc.noise import typical_sd
-from truepost.twins.pymc.regression import is_conjugate
-from truepost.twins.pymc.residuals import Block, Residuals, declare, whitened_measurements
+from truepost.twins.pymc.textbook.regression import is_conjugate
+from truepost.twins.pymc.tuned.residuals import NormalTerm, ResidualForm, declare, whitened_errors
 
 
 def compressed_regression(model: Regression) -> None:
@@ -17,16 +17,18 @@ def compressed_regression(model: Regression) -> None:
     d = model.X.shape[-1]
     prior_sd = "noise_sd" if is_conjugate(model) else None
     forms = []
-    prior = None if model.prior_cov is None else factor(model.prior_cov)
+    prior = None if model.prior_cov is None else factorise(model.prior_cov)
     if prior is None or not len(prior.null):
         values = _centred_columns(model)
         shifted = values - np.outer(model.prior_mean, np.eye(1, d + 1))
         rows, log_det = (shifted[:0], 0.0) if prior is None else (prior.whitener @ shifted, prior.log_det)
-        forms.append(_with_data(model, values, Block(sparse.csr_array(rows), len(rows), prior_sd), log_det))
+        forms.append(
+            _with_data(model, values, NormalTerm(sparse.csr_array(rows), len(rows), prior_sd), log_det)
+        )
     if prior is not None:
-        rank = prior.root.shape[1]
-        white = Block(sparse.csr_array(np.eye(rank, rank + 1, 1)), rank, prior_sd)
-        forms.append(_with_data(model, np.column_stack([model.prior_mean, prior.root]), white, 0.0))
+        rank = prior.factor.shape[1]
+        white = NormalTerm(sparse.csr_array(np.eye(rank, rank + 1, 1)), rank, prior_sd)
+        forms.append(_with_data(model, np.column_stack([model.prior_mean, prior.factor]), white, 0.0))
     declare(model, forms[0] if len(forms) == 1 else min(forms, key=lambda form: _collinearity(model, form)))
 
 
@@ -44,12 +46,11 @@ def _centred_columns(model: Regression) -> Array:
     return values
 
 
-def _with_data(model: Regression, values: Array, prior: Block, log_det: float) -> Residuals:
+def _with_data(model: Regression, values: Array, prior: NormalTerm, log_det: float) -> ResidualForm:
     if model.noise_cov is None:
         seen = ~np.isnan(model.y)
-        sd = np.broadcast_to(model.noise_sd if isinstance(model.noise_sd, np.ndarray) else 1.0, seen.shape)[
-            seen
-        ]
+        known_sd = model.noise_sd if isinstance(model.noise_sd, np.ndarray) else 1.0
+        sd = np.broadcast_to(known_sd, seen.shape)[seen]
         rows = model.X[seen] @ values
         rows[:, 0] -= model.y[seen]
         rows /= sd[:, None]
@@ -57,19 +58,19 @@ def _with_data(model: Regression, values: Array, prior: Block, log_det: float) -
     else:
         m = model.noise_cov.shape[-1]
         predictions = sparse.csr_array(model.X.reshape(-1, len(values)) @ values)
-        white, exact, noise_log_det = whitened_measurements(
-            model.y.reshape(-1, m), predictions, model.noise_cov.reshape(-1, m, m)
-        )
+        y = model.y.reshape(-1, m)
+        noise = noise_by_row(y, model.noise_cov.reshape(-1, m, m))
+        white, exact, noise_log_det = whitened_errors(y, predictions, noise)
         rows = white.toarray()
     # |rows @ a| = |R a| for every a, so R stands for all the rows, their constant included.
     R = np.roll(np.linalg.qr(np.roll(rows, -1, axis=1), mode="r"), 1, axis=1)
-    data = Block(sparse.csr_array(R), len(rows), "noise_sd")
-    return Residuals(
+    data = NormalTerm(sparse.csr_array(R), len(rows), "noise_sd")
+    return ResidualForm(
         sparse.csr_array(values), (prior, data), exact, log_det + noise_log_det, np.empty(0, int)
     )
 
 
-def _collinearity(model: Regression, form: Residuals) -> float:
+def _collinearity(model: Regression, form: ResidualForm) -> float:
     sd = typical_sd(model.noise_sd) if isinstance(model.noise_sd, Prior) else 1.0
-    columns = np.vstack([block.matrix.toarray()[:, 1:] / (sd if block.sd else 1) for block in form.blocks])
+    columns = np.vstack([term.matrix.toarray()[:, 1:] / (sd if term.sd else 1) for term in form.terms])
     return np.linalg.cond(columns / np.linalg.norm(columns, axis=0))

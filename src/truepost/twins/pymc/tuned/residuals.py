@@ -3,6 +3,7 @@
 One matrix product then gives the whole log density, which is what makes the gradient cheap.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,14 +16,14 @@ from scipy import sparse
 from truepost.layout import Array, Indices
 from truepost.models.regression import Regression
 from truepost.models.trajectory import Trajectory
-from truepost.twins.pymc.factors import at, factor, gap_patterns
+from truepost.twins.pymc.factors import Factorisation
 from truepost.twins.pymc.noise import typical_sd, unknown_sds
 
 MAX_CONSTRAINT_ENTRIES = 50_000_000
 
 
 @dataclass(frozen=True)
-class Block:
+class NormalTerm:
     """The rows of `matrix` @ [1, v] have the density of `count` independent N(0, sd²) numbers."""
 
     matrix: sparse.csr_array
@@ -31,39 +32,33 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Residuals:
+class ResidualForm:
     """Each matrix multiplies [1, v], where v holds the coordinates."""
 
     values: sparse.csr_array  # the model's variable, flattened
-    blocks: tuple[Block, ...]
+    terms: tuple[NormalTerm, ...]
     constraints: sparse.csr_array  # rows that a noise-free sensor holds at zero
     log_constant: float
     innovations: Indices  # the coordinates that are process noise, and so grow with its sd
 
 
-def whitened_measurements(
-    y: Array, predictions: sparse.csr_array, covs: Array
+def whitened_errors(
+    y: Array, predictions: sparse.csr_array, noise: dict[int, tuple[Indices, Factorisation]]
 ) -> tuple[sparse.csr_array, sparse.csr_array, float]:
-    """For y, (N, m), with row noises `covs`: white residuals, exact constraints, and their log scale."""
+    """For y, (N, m), and its `noise_by_row`: white residuals, exact constraints, and their log scale."""
     m, width = y.shape[1], predictions.shape[1]
     errors = predictions - sparse.csr_array(np.nan_to_num(y).reshape(-1, 1)) @ sparse.eye_array(1, width)
-    whiteners, nulls, order, log_det = [], [], [], 0.0
-    for rows, entries in gap_patterns(y):
-        for group in [rows] if len(covs) == 1 else rows[:, None]:
-            factors = factor(at(covs, group[0])[np.ix_(entries, entries)])
-            whiteners += [factors.whitener] * len(group)
-            nulls += [factors.null] * len(group)
-            order.append((m * group[:, None] + entries).ravel())
-            log_det += len(group) * factors.log_det
-    if not order:
+    if not noise:
         return errors[:0], errors[:0], 0.0
-    errors = errors[np.concatenate(order)]
+    errors = errors[np.concatenate([m * row + entries for row, (entries, _) in noise.items()])]
+    factors = [factors for _, factors in noise.values()]
     empty = sparse.coo_array((0, 0))  # makes the result a sparse array, and not a matrix
-    white, exact = (sparse.block_diag([empty, *parts], "csr") @ errors for parts in (whiteners, nulls))
-    return white, exact, log_det
+    white = sparse.block_diag([empty, *(f.whitener for f in factors)], "csr") @ errors
+    exact = sparse.block_diag([empty, *(f.null for f in factors)], "csr") @ errors
+    return white, exact, math.fsum(f.log_det for f in factors)
 
 
-def declare(model: Regression | Trajectory, form: Residuals) -> None:
+def declare(model: Regression | Trajectory, form: ResidualForm) -> None:
     """Adds the coordinates "z", their log density and the model's variable to the current `pm.Model`."""
     typical = {name: typical_sd(prior) for name, prior in model.unknowns.items()}
     if form.constraints.shape[0]:
@@ -72,30 +67,30 @@ def declare(model: Regression | Trajectory, form: Residuals) -> None:
 
     sds = unknown_sds(model.unknowns)
     v = pm.Flat("z", shape=form.values.shape[1] - 1)
-    log_density = form.log_constant - 0.5 * np.log(2 * np.pi) * sum(block.count for block in form.blocks)
+    log_density = form.log_constant - 0.5 * np.log(2 * np.pi) * sum(term.count for term in form.terms)
     if "process_sd" in sds:
         stretch = sds["process_sd"] / typical["process_sd"]
         is_innovation = np.isin(np.arange(v.type.shape[0]), form.innovations).astype(float)
         v = v * (1 - is_innovation + is_innovation * stretch)
         log_density += len(form.innovations) * pt.log(stretch)
 
-    if known := [block.matrix for block in form.blocks if block.sd not in sds]:
+    if known := [term.matrix for term in form.terms if term.sd not in sds]:
         log_density -= 0.5 * pt.sum(_affine(sparse.vstack(known), v) ** 2)
-    for block in form.blocks:
-        if block.sd in sds:
-            sd = sds[block.sd]
-            log_density -= 0.5 * pt.sum(_affine(block.matrix, v) ** 2) / sd**2 + block.count * pt.log(sd)
+    for term in form.terms:
+        if term.sd in sds:
+            sd = sds[term.sd]
+            log_density -= 0.5 * pt.sum(_affine(term.matrix, v) ** 2) / sd**2 + term.count * pt.log(sd)
     pm.Potential("log_density", log_density)
     variable = model.layout.variables[0]
     pm.Deterministic(variable.name, _affine(form.values, v).reshape(variable.shape), dims=variable.dims)
 
 
-def substitute(form: Residuals, change: sparse.csr_array, log_det: float) -> Residuals:
+def substitute(form: ResidualForm, change: sparse.csr_array, log_det: float) -> ResidualForm:
     """The same model in coordinates v', where [1, v] = change @ [1, v']."""
     return replace(
         form,
         values=form.values @ change,
-        blocks=tuple(replace(block, matrix=block.matrix @ change) for block in form.blocks),
+        terms=tuple(replace(term, matrix=term.matrix @ change) for term in form.terms),
         constraints=form.constraints @ change,
         log_constant=form.log_constant + log_det,
     )
@@ -110,26 +105,26 @@ def _affine(matrix: sparse.csr_array, v: pt.TensorVariable) -> pt.TensorVariable
     return offset + pytensor.sparse.structured_dot(linear, v[:, None])[:, 0]
 
 
-def _scale_columns(form: Residuals, typical: dict[str, float]) -> Residuals:
+def _scale_columns(form: ResidualForm, typical: dict[str, float]) -> ResidualForm:
     """Columns of unit length, so that the sampler meets the same numbers in any units."""
-    rows = sparse.vstack([block.matrix / typical.get(block.sd or "", 1.0) for block in form.blocks])
+    rows = sparse.vstack([term.matrix / typical.get(term.sd or "", 1.0) for term in form.terms])
     lengths = np.sqrt(rows.power(2).sum(0))
     lengths[0] = 1
     lengths[lengths == 0] = 1
     return substitute(form, sparse.diags_array(1 / lengths).tocsr(), -np.log(lengths).sum())
 
 
-def _on_support(form: Residuals) -> Residuals:
+def _on_support(form: ResidualForm) -> ResidualForm:
     """Solves the constraints for some of the coordinates, and keeps the others."""
     count, size = form.constraints.shape
     if count * size > MAX_CONSTRAINT_ENTRIES:
         raise ValueError(
-            f"the twin of a model with {count:,} noise-free measurements and {size - 1:,} coordinates is "
+            f"the twin of a model with {count:,} noise-free observations and {size - 1:,} coordinates is "
             f"past the limit of {MAX_CONSTRAINT_ENTRIES:,} for their product"
         )
     rows = form.constraints.toarray()
     # Equilibrated both ways, so that the rank does not depend on units.
-    column_scale = np.sqrt(sparse.vstack([block.matrix for block in form.blocks]).power(2).sum(0))[1:]
+    column_scale = np.sqrt(sparse.vstack([term.matrix for term in form.terms]).power(2).sum(0))[1:]
     column_scale[column_scale == 0] = 1
     row_scale = np.linalg.norm(rows[:, 1:] / column_scale, axis=1)
     rows, row_scale = rows[row_scale > 0] / row_scale[row_scale > 0, None], row_scale[row_scale > 0]

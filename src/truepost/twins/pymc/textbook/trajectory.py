@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 
 from truepost.layout import Array
 from truepost.models.trajectory import Trajectory
-from truepost.twins.pymc.factors import cholesky, factor
+from truepost.twins.pymc.factors import cholesky, factorise
 from truepost.twins.pymc.noise import observe, unknown_sds
 
 
@@ -34,9 +34,9 @@ def non_centred(model: Trajectory) -> None:
     T, n = len(model.y), len(model.initial_mean)
     sds = unknown_sds(model.unknowns)
 
-    roots = [factor(cov).root for cov in Q]
-    roots = [factor(model.initial_cov).root, *(roots * (T - 1) if len(Q) == 1 else roots)]
-    noise = _standard_noise(roots, n)
+    factors = [factorise(cov).factor for cov in Q]
+    factors = [factorise(model.initial_cov).factor, *(factors * (T - 1) if len(Q) == 1 else factors)]
+    noise = _standard_noise(factors, n)
 
     x = (model.initial_mean + noise[0])[None]
     if T > 1:
@@ -50,10 +50,10 @@ def non_centred(model: Trajectory) -> None:
     _likelihood(model, pm.Deterministic("x", x, dims=("time", "state")), sds)
 
 
-def _standard_noise(roots: list[Array], n: int) -> pt.TensorVariable:
-    """roots[k] w[k] for each step. A singular covariance has a narrower root, and takes fewer of w."""
-    used = np.arange(n) < np.array([root.shape[1] for root in roots])[:, None]
-    padded = np.array([np.pad(root, ((0, 0), (0, n - root.shape[1]))) for root in roots])
+def _standard_noise(factors: list[Array], n: int) -> pt.TensorVariable:
+    """factors[k] w[k] for each step. A singular covariance has a narrower factor, and takes fewer of w."""
+    used = np.arange(n) < np.array([factor.shape[1] for factor in factors])[:, None]
+    padded = np.array([np.pad(factor, ((0, 0), (0, n - factor.shape[1]))) for factor in factors])
     if used.all():
         return _times(padded, pm.Normal("w", shape=used.shape))
     return _times(padded, pt.zeros(used.shape)[used.nonzero()].set(pm.Normal("w", shape=int(used.sum()))))

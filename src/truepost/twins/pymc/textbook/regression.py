@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from truepost.models.regression import Regression
-from truepost.twins.pymc.factors import cholesky, factor
+from truepost.twins.pymc.factors import cholesky, factorise
 from truepost.twins.pymc.noise import observe, unknown_sds
 
 
@@ -25,9 +25,9 @@ def non_centred(model: Regression) -> None:
     if model.prior_cov is None:
         return centred(model)
     noise_sd, prior_scale = _scales(model)
-    root = factor(model.prior_cov).root
-    w = pm.Normal("w", shape=root.shape[1])
-    theta = pm.Deterministic("theta", model.prior_mean + prior_scale * pt.dot(root, w), dims="coefficient")
+    factor = factorise(model.prior_cov).factor
+    w = pm.Normal("w", shape=factor.shape[1])
+    theta = pm.Deterministic("theta", model.prior_mean + prior_scale * pt.dot(factor, w), dims="coefficient")
     return _likelihood(model, theta, noise_sd)
 
 

@@ -1,0 +1,1 @@
+"""The "auto" twins: the same densities, in coordinates that NUTS finds easy."""

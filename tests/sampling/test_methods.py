@@ -8,6 +8,8 @@ import toy_samplers
 import truepost
 from truepost.api.sample import runner
 from truepost.sampling.methods import METHODS
+from truepost.sampling.target import Request
+from truepost.sampling.user import load_function
 
 # Two coefficients with a posterior correlation of about -0.9.
 TIMES = np.linspace(0, 4, 16)
@@ -78,3 +80,85 @@ def test_a_statement_is_compiled_once():
 def test_a_samplers_own_error_is_not_taken_for_bad_input():
     with pytest.raises(RuntimeError, match="the sampler raised ValueError: a slip"):
         draw(toy_samplers.raising)
+
+
+def test_a_samplers_exit_is_a_crash():
+    with pytest.raises(RuntimeError, match=r"the sampler called sys.exit\(None\)"):
+        truepost.validate(MODEL, toy_samplers.exiting)
+
+
+def test_a_sampler_is_recorded_by_the_name_that_was_typed(tmp_path, monkeypatch):
+    (tmp_path / "typed.py").write_text("from toy_samplers import independent as right")
+    (tmp_path / "leaves.py").write_text("raise SystemExit(0)")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert truepost.validate(MODEL, load_function("typed:right")).run.sampler == "typed:right"
+    with pytest.raises(RuntimeError, match=r"called sys.exit\(0\)"):
+        load_function("leaves:sampler")
+
+
+def test_metropolis_tunes_each_variable_in_each_run():
+    with pm.Model() as model:
+        pm.Normal("narrow", 0, 0.01, shape=3)
+        pm.Normal("wide", 0, 100)
+    run = runner(model, "metropolis", "auto")
+    first, _, again = (run(Request(2, 20, seed, cores=1)).draws for seed in (1, 2, 1))
+    narrow, wide = np.sort(first["sample_stats"]["scaling"].to_numpy()).T
+    assert narrow.max() < 0.1
+    assert wide.min() > 10
+    assert first["posterior"].equals(again["posterior"])
+
+
+# A jitter of ±1 lands inside the support of all 30 sds once in 5,600 tries.
+with pm.Model() as NARROW_SUPPORT:
+    pm.Normal("y", 0, pm.Normal("sigma", 0.5, 0.2, shape=30), observed=np.full(30, 0.4))
+# The initial point is on the edge of the support.
+with pm.Model() as NO_DENSITY_AT_THE_CENTRE:
+    pm.Normal("y", 0, pm.Normal("sigma", 0, 1), observed=np.linspace(-1, 1, 200))
+
+
+@pytest.mark.parametrize(
+    ("model", "sampler"),
+    [(NARROW_SUPPORT, name) for name in ("nutpie", "pymc", "numpyro", "metropolis")]
+    + [(NO_DENSITY_AT_THE_CENTRE, name) for name in ("metropolis", "laplace", "importance")],
+)
+def test_every_method_starts_inside_the_support(model, sampler):
+    sigma = truepost.sample(model, sampler, chains=2, draws=20).posterior["sigma"]
+    assert (sigma > 0).all()
+    assert (sigma.std("draw") > 0).any()
+
+
+def test_a_users_sampler_starts_where_the_gradient_is_finite_too():
+    with pm.Model() as model:
+        x = pm.Normal("x")
+        pm.Potential("kink", pm.math.sqrt(pm.math.maximum(x, 0) ** 2))
+
+    def stay(logp, grad, start, draws, rng):
+        return np.tile(start, (draws, 1))
+
+    assert (truepost.sample(model, stay, chains=20, draws=1).posterior["x"] > 0).all()
+
+
+def test_a_density_that_is_nowhere_finite_is_refused():
+    with pm.Model() as model:
+        pm.Normal("y", 0, -abs(pm.Normal("x")), observed=1.0)
+    with pytest.raises(ValueError, match="give an initval"):
+        truepost.sample(model)
+
+
+def test_metropolis_takes_discrete_variables():
+    with pm.Model() as model:
+        pm.Poisson("count", pm.HalfNormal("rate", 5))
+    counts = truepost.sample(model, "metropolis", chains=1, draws=200).posterior["count"]
+    assert counts.dtype.kind == "i"
+    assert counts.std() > 0
+
+
+def test_a_users_sampler_may_trace_the_density_with_jax():
+    import jax
+
+    def traced(logp, grad, start, draws, rng):
+        assert jax.jit(logp)(start) == pytest.approx(logp(start), rel=1e-12)
+        return toy_samplers.independent(logp, jax.jit(grad), start, draws, rng)
+
+    with jax.enable_x64():
+        assert truepost.validate(MODEL, traced).verdict == "pass"

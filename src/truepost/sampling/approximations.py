@@ -14,8 +14,9 @@ from pymc.pytensorf import reseed_rngs
 from pytensor.tensor.random.type import RandomType
 
 from truepost.layout import Array
+from truepost.sampling.limits import require_dense_fits
 from truepost.sampling.pymc_target import PymcTarget
-from truepost.sampling.target import Request, Runner, Sampled
+from truepost.sampling.target import Request, Runner, Sampled, starting_point
 
 # ADVI gets its best chance: a falling step size, and the average of its last iterates.
 ADVI_STEP_SIZES = np.geomspace(0.1, 0.001, 20_000)
@@ -24,8 +25,11 @@ PROPOSAL_DEGREES_OF_FREEDOM = 5
 PROPOSALS_PER_DRAW = 4
 
 
-def advi(target: PymcTarget, full_rank: bool = False) -> Runner:
-    inference = (pm.FullRankADVI if full_rank else pm.ADVI)(model=target.model)
+def advi(target: PymcTarget, full_rank: bool) -> Runner:
+    if full_rank:
+        require_dense_fits("full-rank-advi", len(target.initial_point))
+    point = target.as_point(starting_point(target.uncompiled, np.random.default_rng(0), jitter=False))
+    inference = (pm.FullRankADVI if full_rank else pm.ADVI)(model=target.model, start=point)
     approximation, step_size = inference.approx, pytensor.shared(0.0)
     # Without `score`, PyMC never advances the generator, and every step sees the same noise.
     step = inference.objective.step_function(obj_optimizer=pm.adam(learning_rate=step_size), score=True)
@@ -41,7 +45,7 @@ def advi(target: PymcTarget, full_rank: bool = False) -> Runner:
             shared.set_value(copy.copy(value))
         rng = np.random.default_rng(request.seed)
         reseed_rngs(rngs, int(rng.integers(2**30)))
-        start = time.perf_counter()
+        began = time.perf_counter()
         totals = [0.0 * parameter.get_value() for parameter in approximation.params]
         for index, size in enumerate(ADVI_STEP_SIZES):
             step_size.set_value(size)
@@ -54,7 +58,7 @@ def advi(target: PymcTarget, full_rank: bool = False) -> Runner:
         mean, factor = moments()
         white = rng.standard_normal((request.chains, request.draws, len(mean)))
         positions = (mean + (white @ factor.T if full_rank else white * factor))[..., np.r_[tuple(slices)]]
-        seconds = time.perf_counter() - start
+        seconds = time.perf_counter() - began
         return Sampled(target.to_draws(positions), seconds, len(ADVI_STEP_SIZES))
 
     return run
@@ -62,16 +66,13 @@ def advi(target: PymcTarget, full_rank: bool = False) -> Runner:
 
 def laplace(target: PymcTarget) -> Runner:
     """N(mode, -Hessian⁻¹), in the unconstrained coordinates."""
-    target.grad(target.initial_point), target.hessian(target.initial_point)  # the first calls compile
+    start = _compile_for_mode("laplace", target)
 
     def run(request: Request) -> Sampled:
-        start = time.perf_counter()
-        mode, factor = _normal_at_mode(target)
-        white = np.random.default_rng(request.seed).standard_normal(
-            (request.chains, request.draws, len(mode))
-        )
-        positions = mode + white @ factor.T
-        seconds = time.perf_counter() - start
+        began, rng = time.perf_counter(), np.random.default_rng(request.seed)
+        mode, factor = _normal_at_mode(target, start)
+        positions = mode + rng.standard_normal((request.chains, request.draws, len(mode))) @ factor.T
+        seconds = time.perf_counter() - began
         return Sampled(target.to_draws(positions), seconds)
 
     return run
@@ -82,30 +83,41 @@ def importance(target: PymcTarget) -> Runner:
 
     Each chain resamples its own proposals in order, so that repeats show as autocorrelation.
     """
-    target.grad(target.initial_point), target.hessian(target.initial_point)  # the first calls compile
+    start = _compile_for_mode("importance", target)
 
     def run(request: Request) -> Sampled:
-        start, rng = time.perf_counter(), np.random.default_rng(request.seed)
-        mode, factor = _normal_at_mode(target)
-        chains, log_weights = [], []
-        nu, count = PROPOSAL_DEGREES_OF_FREEDOM, PROPOSALS_PER_DRAW * request.draws
-        for _ in range(request.chains):
-            white = rng.standard_normal((count, len(mode))) / np.sqrt(rng.chisquare(nu, (count, 1)) / nu)
-            proposals = mode + white @ factor.T
-            log_proposal = -(nu + len(mode)) / 2 * np.log1p((white**2).sum(1) / nu)
-            log_target = np.nan_to_num([target.logp(point) for point in proposals], nan=-np.inf)
-            log_weights.append(log_target - log_proposal)
-            edges = np.cumsum(scipy.special.softmax(log_weights[-1]))
+        began, rng = time.perf_counter(), np.random.default_rng(request.seed)
+        mode, factor = _normal_at_mode(target, start)
+        nu, dim, count = PROPOSAL_DEGREES_OF_FREEDOM, len(mode), PROPOSALS_PER_DRAW * request.draws
+        positions = np.empty((request.chains, request.draws, dim))
+        log_weights = np.empty((request.chains, count))
+        for chain, log_weight in zip(positions, log_weights, strict=True):
+            proposals = np.empty((count, dim))
+            for block in np.array_split(np.arange(count), 16):  # in blocks, for their memory
+                t = rng.standard_normal((len(block), dim)) / np.sqrt(rng.chisquare(nu, (len(block), 1)) / nu)
+                proposals[block] = mode + t @ factor.T
+                log_weight[block] = (nu + dim) / 2 * np.log1p((t**2).sum(1) / nu)
+            log_weight += np.nan_to_num([target.logp(point) for point in proposals], nan=-np.inf)
+            edges = np.cumsum(scipy.special.softmax(log_weight))
             marks = (np.arange(request.draws) + rng.random()) / request.draws
-            chains.append(proposals[np.searchsorted(edges[:-1], marks)])
-        seconds = time.perf_counter() - start
-        _, pareto_k = array_stats.psislw(-np.concatenate(log_weights))
-        return Sampled(target.to_draws(np.array(chains)), seconds, None, {"pareto_k": float(pareto_k)})
+            chain[:] = proposals[np.searchsorted(edges[:-1], marks)]
+            del proposals
+        seconds = time.perf_counter() - began
+        _, pareto_k = array_stats.psislw(-log_weights.ravel())
+        return Sampled(target.to_draws(positions), seconds, extras={"pareto_k": float(pareto_k)})
 
     return run
 
 
-def _normal_at_mode(target: PymcTarget) -> tuple[Array, Array]:
+def _compile_for_mode(method: str, target: PymcTarget) -> Array:
+    """Compiles what the search for the mode needs, and gives the point that it starts from."""
+    require_dense_fits(method, len(target.initial_point))
+    start = starting_point(target, np.random.default_rng(0), jitter=False)
+    target.hessian(start)
+    return start
+
+
+def _normal_at_mode(target: PymcTarget, start: Array) -> tuple[Array, Array]:
     """The mode, and a factor L such that L Lᵀ = -Hessian⁻¹ there."""
 
     def objective(position: Array) -> tuple[float, Array]:
@@ -114,7 +126,7 @@ def _normal_at_mode(target: PymcTarget) -> tuple[Array, Array]:
 
     mode = scipy.optimize.minimize(
         objective,
-        target.initial_point,
+        start,
         jac=True,
         hess=lambda position: -target.hessian(position),
         method="trust-exact",

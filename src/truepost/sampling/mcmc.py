@@ -2,15 +2,18 @@
 
 import os
 import sys
+import threading
 import time
-from functools import cache, partial
-from typing import Any
+from dataclasses import replace
+from functools import cache
+from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 from pymc.model.transform.optimization import freeze_model
 
+from truepost.layout import Array
 from truepost.sampling.pymc_target import PymcTarget
 from truepost.sampling.target import Request, Runner, Sampled, Target, starting_point
 
@@ -18,30 +21,39 @@ NUMPYRO_WARMUP = 1000
 
 
 def pymc_nuts(target: PymcTarget) -> Runner:
-    return _pymc(target, freeze_model(target.model))
+    return _pymc(target, freeze_model(target.model), None)
 
 
 def metropolis(target: PymcTarget) -> Runner:
     model = freeze_model(target.model)
-    return _pymc(target, model, step=pm.Metropolis(model=model))
+    return _pymc(target, model, pm.Metropolis(model=model))
 
 
-def _pymc(target: PymcTarget, model: pm.Model, step: pm.Metropolis | None = None) -> Runner:
-    """A frozen model keeps what it compiles."""
-    sample = partial(
-        pm.sample,
-        model=model,
-        step=step,
-        nuts_sampler="pymc",  # unless it is named, PyMC takes nutpie
-        discard_tuned_samples=False,
-        compute_convergence_checks=False,
-    )
-    sample(draws=1, tune=1, chains=1, random_seed=0, quiet=True)  # compiles
+def _pymc(target: PymcTarget, frozen: pm.Model, step: Any) -> Runner:
+    """`pm.sample` with this step method, or else with NUTS. A frozen model keeps what it compiles."""
+    untuned = step and step.sampling_state
 
-    def run(request: Request) -> Sampled:
-        tree = sample(
-            draws=request.draws,
+    def start(rng: np.random.Generator) -> dict[str, Array] | None:
+        if frozen.discrete_value_vars:  # they take no jitter
+            return None
+        return target.as_point(starting_point(target.uncompiled, rng, gradient=step is None))
+
+    def sample(request: Request, tune: int | None = None) -> Sampled:
+        if step:
+            step.sampling_state = untuned  # a run leaves the step tuned, and its tuning switched off
+        rng = np.random.default_rng(request.seed)
+        tree = pm.sample(
+            request.draws,
+            tune=tune,
             chains=request.chains,
+            model=frozen,
+            var_names=target.names,
+            step=step,
+            nuts_sampler="pymc",  # unless it is named, PyMC takes nutpie
+            init="adapt_diag",  # the default, less its own jitter
+            initvals=[start(rng) for _ in range(request.chains)],
+            discard_tuned_samples=False,
+            compute_convergence_checks=False,
             # PyMC forks for more cores, which can deadlock beside JAX's threads.
             cores=1 if "jaxlib" in sys.modules else request.cores or min(request.chains, os.cpu_count() or 1),
             random_seed=request.seed,
@@ -51,17 +63,25 @@ def _pymc(target: PymcTarget, model: pm.Model, step: pm.Metropolis | None = None
             raise KeyboardInterrupt  # PyMC swallows it, and returns what it has
         return _sampled(target, tree, tree.posterior.attrs["sampling_time"])
 
-    return run
+    sample(Request(chains=1, draws=1, seed=0), tune=1)  # compiles
+    return sample
 
 
-def nutpie_nuts(target: PymcTarget, adaptation: Any = "diag") -> Runner:
+def nutpie_nuts(target: PymcTarget, adaptation: Literal["diag", "low_rank"]) -> Runner:
     import nutpie
 
-    compiled = nutpie.compile_pymc_model(target.model, var_names=target.names)
-    compiled.initial_point_func(0)  # compiles
+    one_at_a_time = threading.Lock()  # each chain asks from its own thread
+
+    def start(seed: int) -> Array:
+        with one_at_a_time:
+            return starting_point(target.uncompiled, np.random.default_rng(seed))
+
+    start(0)  # compiles, and raises here if there is no starting point
+    compiled: Any = nutpie.compile_pymc_model(target.model, var_names=target.names)
+    compiled = replace(compiled, initial_point_func=start)
 
     def run(request: Request) -> Sampled:
-        start = time.perf_counter()
+        began = time.perf_counter()
         # Its blocking call would swallow a KeyboardInterrupt, and return what it has.
         tree = nutpie.sample(
             compiled,
@@ -73,7 +93,7 @@ def nutpie_nuts(target: PymcTarget, adaptation: Any = "diag") -> Runner:
             progress_bar=request.progress,
             blocking=False,
         ).wait()
-        return _sampled(target, tree, time.perf_counter() - start)
+        return _sampled(target, tree, time.perf_counter() - began)
 
     return run
 

@@ -1,5 +1,7 @@
 """Every inference method, by name."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Literal, get_args
 
 from truepost.sampling.target import Runner, Target
@@ -34,22 +36,18 @@ def compile_sampler(target: Target, sampler: Sampler) -> Runner:
     if callable(sampler):
         return user_sampler(target, sampler)
     from truepost.sampling import approximations, mcmc
-    from truepost.sampling.pymc_target import as_pymc
+    from truepost.sampling.pymc_target import PymcTarget, through_pymc
 
-    match sampler:
-        case "nutpie":
-            return mcmc.nutpie_nuts(as_pymc(target), "diag")
-        case "nutpie-low-rank":
-            return mcmc.nutpie_nuts(as_pymc(target), "low_rank")
-        case "pymc":
-            return mcmc.pymc_nuts(as_pymc(target))
-        case "numpyro":
-            return mcmc.numpyro_nuts(target)
-        case "metropolis":
-            return mcmc.metropolis(as_pymc(target))
-        case "advi" | "full-rank-advi":
-            return approximations.advi(as_pymc(target), full_rank=sampler == "full-rank-advi")
-        case "laplace":
-            return approximations.laplace(as_pymc(target))
-        case "importance":
-            return approximations.importance(as_pymc(target))
+    if sampler == "numpyro":
+        return mcmc.numpyro_nuts(target)
+    adapters: dict[SamplerName, Callable[[PymcTarget], Runner]] = {
+        "nutpie": partial(mcmc.nutpie_nuts, adaptation="diag"),
+        "nutpie-low-rank": partial(mcmc.nutpie_nuts, adaptation="low_rank"),
+        "pymc": mcmc.pymc_nuts,
+        "metropolis": mcmc.metropolis,
+        "advi": partial(approximations.advi, full_rank=False),
+        "full-rank-advi": partial(approximations.advi, full_rank=True),
+        "laplace": approximations.laplace,
+        "importance": approximations.importance,
+    }
+    return through_pymc(adapters[sampler], target)

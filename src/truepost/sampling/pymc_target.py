@@ -1,7 +1,8 @@
 """A PyMC model as a Target, and any Target as a PyMC model for the samplers that need one."""
 
 from collections.abc import Callable
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import arviz_base
@@ -10,38 +11,57 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from array_api_compat import is_jax_array
+from pymc.blocking import DictToArrayBijection
 from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
 
 from truepost.layout import Array
-from truepost.sampling.target import Target
+from truepost.sampling.target import Request, Runner, Sampled, Target
 
 
 class PymcTarget:
     """The model's density over its unconstrained coordinates, Jacobians included.
 
     The draws hold `names`: by default, the model's free variables and Deterministics. Each function is
-    compiled when it is first called.
+    compiled, in PyTensor's `mode`, when it is first called.
     """
 
-    def __init__(self, model: pm.Model, names: tuple[str, ...] | None = None) -> None:
+    def __init__(self, model: pm.Model, names: tuple[str, ...] = (), mode: str | None = None) -> None:
         if not model.free_RVs:
             raise ValueError("the model has no free variables to sample")
         self.model = model
         self.names = names or tuple(variable.name for variable in model.free_RVs + model.deterministics)
+        self._compile = partial(pm.compile, mode=mode, trust_input=True, on_unused_input="ignore")
+
+    @cached_property
+    def uncompiled(self) -> "PymcTarget":
+        """The same density, run in Python: quicker for the few calls that find a starting point."""
+        return PymcTarget(self.model, self.names, "FAST_COMPILE")
 
     @cached_property
     def initial_point(self) -> Array:
-        return np.concatenate([self._point[value.name].ravel() for value in self.model.value_vars])
+        return DictToArrayBijection.map(self._point).data.astype(float)
+
+    @cached_property
+    def entries(self) -> int:
+        """How many numbers one draw holds."""
+        sizes = [variable.size for variable in self._variable_graphs]
+        return int(sum(self.uncompiled._compile(self.model.value_vars, sizes)(*self._point.values())))
+
+    def as_point(self, position: Array) -> dict[str, Array]:
+        """A position as PyMC takes it, by the names of the value variables."""
+        return DictToArrayBijection.rmap(DictToArrayBijection.map(self._point)._replace(data=position))
 
     def logp(self, position: Any) -> Any:
-        return self._jax_logp(position) if is_jax_array(position) else float(self._evaluate(position)[0])
+        if is_jax_array(position):
+            return self._jax_logp(position)
+        return float(self._logp(self._checked(position)))
 
     def grad(self, position: Any) -> Any:
         if is_jax_array(position):
             import jax
 
             return jax.grad(self._jax_logp)(position)
-        return self._evaluate(position)[1]
+        return self._grad(self._checked(position))
 
     def hessian(self, position: Array) -> Array:
         return np.array([self._hessian_times(position, unit) for unit in np.eye(len(position))])
@@ -63,11 +83,11 @@ class PymcTarget:
             },
         )
 
-    def _evaluate(self, position: Any) -> list[Array]:
+    def _checked(self, position: Any) -> Array:
         position = np.array(position, dtype=float)
         if position.shape != self.initial_point.shape:
             raise ValueError(f"a position has shape {self.initial_point.shape}; got {position.shape}")
-        return self._logp_and_grad(position)
+        return position
 
     @cached_property
     def _point(self) -> dict[str, Array]:
@@ -75,40 +95,59 @@ class PymcTarget:
 
     @cached_property
     def _logp_graph(self) -> tuple[pt.TensorVariable, pt.TensorVariable]:
+        """The log density, and the flat vector that it is a function of."""
         (logp,), flat = join_nonshared_inputs(self._point, [self.model.logp()], self.model.value_vars)
         return rewrite_pregrad(logp), flat
 
     @cached_property
-    def _logp_and_grad(self) -> Callable[[Array], list[Array]]:
+    def _logp(self) -> Callable[[Array], Array]:
         logp, flat = self._logp_graph
-        return _compile([flat], [logp, pt.grad(logp, flat)])
+        return self._compile([flat], logp)
+
+    @cached_property
+    def _grad(self) -> Callable[[Array], Array]:
+        logp, flat = self._logp_graph
+        return self._compile([flat], pt.grad(logp, flat))
 
     @cached_property
     def _jax_logp(self) -> Callable[[Any], Any]:
+        import jax
         from pymc.sampling.jax import get_jaxified_graph
 
         logp, flat = self._logp_graph
-        function = get_jaxified_graph([flat], [logp])
+        with (
+            jax.ensure_compile_time_eval()
+        ):  # the first call may be inside a trace, which its constants outlive
+            function = get_jaxified_graph([flat], [logp])
         return lambda position: function(position)[0]
 
     @cached_property
     def _hessian_times(self) -> Callable[[Array, Array], Array]:
         logp, flat = self._logp_graph
         direction = flat.type()
-        return _compile([flat, direction], pt.grad(pt.grad(logp, flat) @ direction, flat))
+        return self._compile([flat, direction], pt.grad(pt.grad(logp, flat) @ direction, flat))
+
+    @cached_property
+    def _variable_graphs(self) -> list[pt.TensorVariable]:
+        return self.model.replace_rvs_by_values([self.model[name] for name in self.names])
 
     @cached_property
     def _variables(self) -> Callable[[Array], list[Array]]:
-        variables = self.model.replace_rvs_by_values([self.model[name] for name in self.names])
-        outputs, flat = join_nonshared_inputs(self._point, variables, self.model.value_vars)
-        return _compile([flat], outputs)
+        outputs, flat = join_nonshared_inputs(self._point, self._variable_graphs, self.model.value_vars)
+        return self._compile([flat], outputs)
 
 
-def _compile(inputs: list[pt.TensorVariable], outputs: Any) -> Callable[..., Any]:
-    return pm.compile(inputs, outputs, trust_input=True, on_unused_input="ignore")
+def through_pymc(adapter: Callable[[PymcTarget], Runner], target: Target) -> Runner:
+    """Lets an adapter that needs a `pm.Model` run on any target, whose density becomes a Potential."""
+    if isinstance(target, PymcTarget):
+        return adapter(target)
+    with pm.Model(model=None) as model:
+        position = pm.Flat("position", shape=len(target.initial_point), initval=target.initial_point)
+        pm.Potential("log_density", target.logp(position))
+    run_model = adapter(PymcTarget(model))
 
+    def run(request: Request) -> Sampled:
+        sampled = run_model(request)
+        return replace(sampled, draws=target.to_draws(sampled.draws["posterior"]["position"].to_numpy()))
 
-def as_pymc(target: Target) -> PymcTarget:
-    if not isinstance(target, PymcTarget):
-        raise ValueError("this method needs a PyMC model")
-    return target
+    return run

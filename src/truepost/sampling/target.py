@@ -20,7 +20,7 @@ class Target(Protocol):
         """(dim,). Chains start around it."""
 
     def logp(self, position: Any, /) -> Any:
-        """The log density, up to a constant, at a NumPy or a JAX array."""
+        """The log density, up to a constant, at a NumPy array, a JAX array or a PyTensor vector."""
 
     def grad(self, position: Any, /) -> Any:
         """The gradient of `logp`."""
@@ -54,13 +54,18 @@ class Sampled:
 Runner = Callable[[Request], Sampled]
 
 
-def starting_point(target: Target, rng: np.random.Generator) -> Array:
-    """The initial point plus uniform jitter, drawn again until the density and its gradient are finite."""
+def starting_point(
+    target: Target, rng: np.random.Generator, *, jitter: bool = True, gradient: bool = True
+) -> Array:
+    """The initial point plus uniform jitter, drawn again until the log density is finite.
+
+    With `gradient`, that must be finite too. Without `jitter`, the initial point itself is tried first.
+    """
     centre = target.initial_point
     with np.errstate(all="ignore"):
-        for jitter in JITTERS:
-            start = centre + jitter * rng.uniform(-1, 1, len(centre))
-            if np.isfinite(target.logp(start)) and np.isfinite(target.grad(start)).all():
+        for width in JITTERS if jitter else [0, *JITTERS]:
+            start = centre + width * rng.uniform(-1, 1, len(centre))
+            if np.isfinite(target.logp(start)) and (not gradient or np.isfinite(target.grad(start)).all()):
                 return start
     raise ValueError(
         f"the log density or its gradient is not finite at any of {len(JITTERS)} starting points around "

@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -25,16 +27,16 @@ def logged(log, value, seconds=0):
 
 def test_a_crash_or_an_overrun_costs_that_cell_alone():
     calls = [toy_samplers.raising, toy_samplers.dying, toy_samplers.hanging, partial(print, "chatter"), int]
-    outcomes = run_cells([Cell(call, index) for index, call in enumerate(calls)], workers=1, time_limit=3)
-    assert [outcome.status for outcome in outcomes] == [
+    results = run_cells([Cell(call, index) for index, call in enumerate(calls)], workers=1, time_limit=3)
+    assert [result.status for result in results] == [
         "crashed",
         "crashed",
         "overran",
         "finished",
         "finished",
     ]
-    assert outcomes[0].error == "ValueError: a slip in the sampler"
-    assert outcomes[-1].value == 0
+    assert results[0].error == "ValueError: a slip in the sampler"
+    assert results[-1].value == 0
 
 
 def test_an_interrupted_study_resumes(tmp_path):
@@ -47,7 +49,7 @@ def test_an_interrupted_study_resumes(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         run_cells(cells, progress=interrupt, **options)
-    assert [outcome.value for outcome in run_cells(cells, **options)] == [0, 1, 2, 3]
+    assert [result.value for result in run_cells(cells, **options)] == [0, 1, 2, 3]
     assert [log.read_text().split().count(value) for value in "01"] == [1, 1]
 
 
@@ -75,6 +77,29 @@ def test_a_dask_worker_killed_mid_run_loses_no_cell(tmp_path):
                 os.kill(next(iter(workers.values())), signal.SIGKILL)
 
         cells = [logged(tmp_path / "log", value, seconds=0.5) for value in range(8)]
-        outcomes = run_cells(cells, executor=client.get_executor(pure=False), progress=kill_one)
+        results = run_cells(cells, executor=client.get_executor(pure=False), progress=kill_one)
         assert set(client.run(os.getpid)) != set(workers)
-    assert [outcome.value for outcome in outcomes] == list(range(8))
+    assert [result.value for result in results] == list(range(8))
+
+
+BUSY_STUDY = """
+import subprocess, sys
+from truepost.studies.cells import Cell, run_cells
+
+def busy():
+    subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
+    print("started", flush=True)
+    sum(range(10**10))  # holds the GIL
+
+run_cells([Cell(busy, None)], workers=1)
+"""
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_process_outlives_its_study(ending):
+    script = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n{BUSY_STUDY}"
+    study = subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE)
+    assert study.stderr.readline() == b"started\n"
+    study.send_signal(ending)
+    study.communicate(timeout=30)  # the pipe stays open for as long as any of its descendants lives
+    assert study.returncode == -ending

@@ -15,7 +15,7 @@ from truepost.report.folder import write_page
 from truepost.report.page import Figure, Page
 from truepost.report.stored import FORMAT_VERSION
 from truepost.results.versions import installed_versions
-from truepost.studies.compare import Comparison, Row
+from truepost.studies.compare import Comparison, ComparisonRow
 
 _LEGEND = """
 Errors are root-mean-square over the entries, in posterior sds. Beside each, in brackets, is the error that
@@ -75,7 +75,7 @@ def comparison_tables(comparison: Comparison) -> dict[str, TextTable]:
     return tables
 
 
-def plot_errors(rows: Sequence[Row], moment: str, ax: Axes) -> None:
+def plot_errors(rows: Sequence[ComparisonRow], moment: str, ax: Axes) -> None:
     """Each method's error of the "mean" or the "covariance", beside the error that chance alone gives."""
     scored = [(row, row.score) for row in rows if row.score]
     pairs = [
@@ -96,15 +96,15 @@ def plot_errors(rows: Sequence[Row], moment: str, ax: Axes) -> None:
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 
 
-def _ranked(comparison: Comparison, model: str) -> list[Row]:
-    def rank(row: Row) -> tuple[float, float]:
+def _ranked(comparison: Comparison, model: str) -> list[ComparisonRow]:
+    def rank(row: ComparisonRow) -> tuple[float, float]:
         errors = (row.score.mean_error, row.score.cov_error) if row.score else (None,)
         return row.seconds_to(1) or math.inf, max(math.inf if error is None else error for error in errors)
 
     return sorted((row for row in comparison.rows if row.model == model), key=rank)
 
 
-def _title(row: Row, rows: Sequence[Row]) -> str:
+def _title(row: ComparisonRow, rows: Sequence[ComparisonRow]) -> str:
     """The method, and whatever else tells this row from the others."""
     parts = [row.method]
     if row.parameterisation not in (None, "auto"):
@@ -114,7 +114,7 @@ def _title(row: Row, rows: Sequence[Row]) -> str:
     return ", ".join(parts)
 
 
-def _cells(row: Row, accuracy: float) -> list[str]:
+def _cells(row: ComparisonRow, accuracy: float) -> list[str]:
     if (score := row.score) is None:
         return [row.status, *["-"] * 7]
     speeds = (row.ess_per_second, row.ess_per_gradient, row.seconds_to(accuracy))

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from concurrent.futures import Executor, as_completed
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -15,7 +15,7 @@ from typing import Any
 
 import cloudpickle
 
-from truepost.studies.isolation import Outcome, run_isolated
+from truepost.studies.isolation import CallResult, local_executor, run_isolated
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,10 @@ def run_cells(
     folder: str | Path | None = None,
     time_limit: float | None = None,
     progress: Callable[[int, int], None] | None = None,
-) -> list[Outcome]:
-    """Each cell's outcome, in order. Without an executor, `workers` local processes run them.
+) -> list[CallResult]:
+    """Each cell's result, in order. Without an executor, `workers` local processes run them.
 
-    Outcomes are saved in `folder`, and reused while the key, the time limit, truepost's code and all
+    Results are saved in `folder`, and reused while the key, the time limit, truepost's code and all
     installed versions stay the same. A crash may be an accident, so that cell is run again.
     """
     if time_limit is not None and not time_limit > 0:
@@ -56,31 +56,29 @@ def run_cells(
         Path(folder).mkdir(parents=True, exist_ok=True)
         names = (digest([cell.key, time_limit, _environment()]) for cell in cells)
         paths = {index: Path(folder, f"{name}.json") for index, name in enumerate(names)}
-    outcomes = {i: Outcome(**json.loads(path.read_bytes())) for i, path in paths.items() if path.exists()}
+    results = {i: CallResult(**json.loads(path.read_bytes())) for i, path in paths.items() if path.exists()}
 
     with ExitStack() as stack:
         if executor is None:
-            # Each of these threads only waits on its own child process.
-            executor = ThreadPoolExecutor(os.cpu_count() if workers is None else workers)
-            stack.callback(executor.shutdown, wait=False)
+            executor = stack.enter_context(local_executor(workers))
         futures = {}
-        for index in (i for i in range(len(cells)) if i not in outcomes):
+        for index in (i for i in range(len(cells)) if i not in results):
             future = executor.submit(run_isolated, cloudpickle.dumps(cells[index].call), sys.path, time_limit)
             stack.callback(future.cancel)
             futures[future] = index
         for future in as_completed(futures):
             index, error = futures[future], future.exception()
-            outcomes[index] = Outcome("crashed", error=repr(error)) if error else future.result()
-            if paths and outcomes[index].status != "crashed":
-                _save(outcomes[index], paths[index])
+            results[index] = CallResult("crashed", error=repr(error)) if error else future.result()
+            if paths and results[index].status != "crashed":
+                _save(results[index], paths[index])
             if progress:
-                progress(len(outcomes), len(cells))
-    return [outcomes[index] for index in range(len(cells))]
+                progress(len(results), len(cells))
+    return [results[index] for index in range(len(cells))]
 
 
-def _save(outcome: Outcome, path: Path) -> None:
+def _save(result: CallResult, path: Path) -> None:
     partial = path.with_suffix(f".{os.getpid()}.partial")
-    partial.write_text(json.dumps(asdict(outcome)))
+    partial.write_text(json.dumps(asdict(result)))
     partial.replace(path)
 
 

@@ -9,29 +9,32 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from truepost.api.models import Statement, require_model
+from truepost.api.models import Model, Statement
+from truepost.api.sample import entries_in_a_draw
 from truepost.arrays import require_counts
 from truepost.io.catalogue import catalogue, load
+from truepost.sampling.limits import require_run_fits
 from truepost.sampling.methods import METHODS, sampler_name
 from truepost.sampling.target import Request
 from truepost.studies.cells import Cell, derive_seed, digest, run_cells
-from truepost.studies.fingerprints import model_fingerprint, sampler_fingerprint
-from truepost.studies.scoring import CONTROL, Score, score
-from truepost.twins.pymc import require_parameterisation
+from truepost.studies.fingerprints import fingerprint
+from truepost.studies.isolation import Status
+from truepost.studies.scoring import CONTROL, Method, Score, score
+from truepost.twins.pymc import Parameterisation, require_parameterisation
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 @dataclass(frozen=True)
-class Row:
-    """One cell. `status` is "finished", "crashed" or "overran"; only a finished cell has a score."""
+class ComparisonRow:
+    """One cell. Only a finished cell has a score."""
 
     model: str
     method: str
     parameterisation: str | None
     seed: int
-    status: str
+    status: Status
     error: str | None
     score: Score | None
 
@@ -55,7 +58,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
-    rows: tuple[Row, ...]
+    rows: tuple[ComparisonRow, ...]
     chains: int
     draws: int
     accuracy: float
@@ -72,22 +75,22 @@ class Comparison:
     def _repr_html_(self) -> str:
         return self.to_dataframe().to_html()
 
-    def _record(self, row: Row) -> dict[str, Any]:
+    def _record(self, row: ComparisonRow) -> dict[str, Any]:
         record = asdict(row)
         scores = record.pop("score") or dict.fromkeys(Score.__annotations__)
         rates = {"ess_per_second": row.ess_per_second, "ess_per_gradient": row.ess_per_gradient}
         return record | scores | rates | {"seconds_to_accuracy": row.seconds_to(self.accuracy)}
 
 
-def default_methods() -> list[str]:
+def default_methods() -> list[Method]:
     return [CONTROL, *(name for name in METHODS if name != "numpyro" or find_spec("numpyro"))]
 
 
 def compare(
-    models: Iterable[Any] | None = None,
-    methods: Iterable[Any] | None = None,
-    parameterisations: Iterable[str] = ("auto",),
-    seeds: Iterable[int] = (1,),
+    models: Model | str | Path | Iterable[Model | str | Path] | None = None,
+    methods: Method | Iterable[Method] | None = None,
+    parameterisations: Parameterisation | Iterable[Parameterisation] = ("auto",),
+    seeds: int | Iterable[int] = (1,),
     *,
     chains: int = 4,
     draws: int = 1000,
@@ -100,29 +103,47 @@ def compare(
 ) -> Comparison:
     """Runs each method on each model, and scores it against the exact posterior.
 
-    Models are statements, catalogue names, paths or `pm.Model`s; by default the catalogue. Methods are
-    names or samplers; by default all that are installed. Finished cells are kept in `folder`, so that
-    the study can resume. A cell may take `time_limit` seconds, compilation included.
+    A cell is one model, method, parameterisation and seed. It runs on one core, in a child process, so a
+    crash is recorded in its row and the others go on.
+
+    Args:
+        models: Models, catalogue names or paths of model files; by default the catalogue.
+        methods: Samplers as for `sample`, or "exact" for independent draws from the closed form; by
+            default all that are installed.
+        parameterisations: The twins' forms; see `to_pymc`. A `pm.Model` is sampled as it is written.
+        seeds: One run for each.
+        chains: The number of chains in a run.
+        draws: The length of each chain, after warm-up.
+        accuracy: The standard error, in posterior sds, to which each method's time is projected.
+        time_limit: The seconds that a cell may take, compilation included; None for no limit.
+        folder: Where to keep finished cells, so that the study can resume.
+        executor: Runs the cells; by default, local processes do.
+        workers: The number of local processes; by default one for each core.
+        progress: Called with the number of cells done and their total, as each one ends.
+
+    Returns:
+        One row for each cell.
     """
     loaded = [load(m) if isinstance(m, str | Path) else m for m in _listed(models, catalogue())]
     methods, seeds = _listed(methods, default_methods()), _listed(seeds, ())
     parameterisations = _listed(parameterisations, ())
-    for model in loaded:
-        require_model(model)
     for parameterisation in parameterisations:
         require_parameterisation(parameterisation)
+    require_counts(chains=chains, draws=draws)
     for seed in seeds:
-        require_counts(chains=chains, draws=draws, seed=seed)
+        require_counts(seed=seed)
     if not accuracy > 0:
         raise ValueError(f"accuracy must be positive; got {accuracy}")
+    for model in loaded:
+        require_run_fits(entries_in_a_draw(model), chains, draws)
     model_names = _distinct([model.name or "PyMC model" for model in loaded])
     method_names = _distinct([CONTROL if method == CONTROL else sampler_name(method) for method in methods])
 
     labels, cells = [], []
     for model, model_name in zip(loaded, model_names, strict=True):
-        model_key = model_fingerprint(model)
+        model_key = fingerprint(model)
         for method, method_name in zip(methods, method_names, strict=True):
-            method_key = sampler_fingerprint(method)
+            method_key = fingerprint(method)
             has_forms = isinstance(model, Statement) and method != CONTROL
             for form, seed in product(parameterisations if has_forms else [None], map(int, seeds)):
                 label = (model_name, method_name, form, seed)
@@ -136,12 +157,12 @@ def compare(
                     )
                 )
 
-    outcomes = run_cells(
+    results = run_cells(
         cells, executor=executor, workers=workers, folder=folder, time_limit=time_limit, progress=progress
     )
     rows = (
-        Row(*label, outcome.status, outcome.error, outcome.value and Score(**outcome.value))
-        for label, outcome in zip(labels, outcomes, strict=True)
+        ComparisonRow(*label, result.status, result.error, result.value and Score(**result.value))
+        for label, result in zip(labels, results, strict=True)
     )
     return Comparison(tuple(rows), chains, draws, accuracy)
 

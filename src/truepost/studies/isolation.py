@@ -4,80 +4,115 @@ Each calling thread keeps its child, and with it all that the child has compiled
 subprocess because the workers of Dask and of some pools may not start `multiprocessing` children.
 """
 
-import faulthandler
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
-import time
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 # One thread a child: the workers fill the cores, and timings do not depend on their number.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# A second process kills the child, and all that the child started, when its own input closes. That happens
+# however the parent ends, even by SIGKILL, and it works while compiled code holds the child's GIL.
+_WATCHDOG = "import os, sys; sys.stdin.read(); getattr(os, 'killpg', os.kill)(int(sys.argv[1]), 9)"
 _local = threading.local()
+
+Status = Literal["finished", "crashed", "overran"]
 
 
 @dataclass(frozen=True)
-class Outcome:
-    status: Literal["finished", "crashed", "overran"]
+class CallResult:
+    status: Status
     value: Any = None
     error: str | None = None
 
 
 class _Child:
     def __init__(self) -> None:
-        self.process = subprocess.Popen(
+        self.process: Any = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | _ONE_THREAD,
+            start_new_session=True,
         )
-        weakref.finalize(self, _stop, self.process)
+        watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(self.process.pid)],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self.stop = weakref.finalize(self, _stop, watchdog, self.process)
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    process.kill()
-    process.communicate()
+def _stop(watchdog: subprocess.Popen[bytes], child: subprocess.Popen[bytes]) -> None:
+    watchdog.communicate()
+    child.wait()
 
 
-def run_isolated(call: bytes, import_path: list[str], time_limit: float | None) -> Outcome:
-    """Runs a pickled function of no arguments in this thread's child."""
-    if not hasattr(_local, "child") or _local.child.process.poll() is not None:
-        _local.child = _Child()
-    process, start = _local.child.process, time.monotonic()
+@contextmanager
+def local_executor(workers: int | None) -> Iterator[Executor]:
+    """Threads for `run_isolated`, each of which only waits on its child. Leaving it stops the children."""
+    children: list[_Child] = []
+    closed = threading.Event()
+    executor = ThreadPoolExecutor(
+        os.cpu_count() if workers is None else workers,
+        initializer=lambda: vars(_local).update(children=children, closed=closed),
+    )
     try:
-        pickle.dump((call, import_path, time_limit), process.stdin)
-        process.stdin.flush()
-        return pickle.load(process.stdout)
+        yield executor
+    finally:
+        closed.set()
+        for child in children:
+            child.stop()
+        executor.shutdown(cancel_futures=True)
+
+
+def run_isolated(call: bytes, import_path: list[str], time_limit: float | None) -> CallResult:
+    """Runs a pickled function of no arguments in this thread's child."""
+    child = getattr(_local, "child", None)
+    if child is None or not child.stop.alive or child.process.poll() is not None:
+        child = _local.child = _Child()
+        getattr(_local, "children", []).append(child)
+    if hasattr(_local, "closed") and _local.closed.is_set():
+        child.stop()
+    timer = threading.Timer(min(time_limit or float("inf"), threading.TIMEOUT_MAX), child.stop)
+    timer.daemon = True
+    timer.start()
+    try:
+        pickle.dump((call, import_path), child.process.stdin)
+        child.process.stdin.flush()
+        return pickle.load(child.process.stdout)
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-        status = process.wait()
-    if time_limit is not None and time.monotonic() - start >= time_limit:
-        return Outcome("overran", error=f"stopped at the time limit of {time_limit:g} s")
-    return Outcome("crashed", error=f"its process ended with status {status}")
+        status = child.process.wait()
+        if time_limit is not None and not child.stop.alive:
+            return CallResult("overran", error=f"stopped at the time limit of {time_limit:g} s")
+        child.stop()
+        return CallResult("crashed", error=f"its process ended with status {status}")
+    finally:
+        timer.cancel()
 
 
 def serve() -> None:
     """The child's loop. It ends when the parent closes the pipe."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a sampler prints must not get into the replies
-    nowhere = os.open(os.devnull, os.O_WRONLY)
+    calls, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # What a sampler reads or prints must not touch the calls or the replies.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
     with suppress(EOFError, BrokenPipeError):
         while True:
-            call, import_path, time_limit = pickle.load(sys.stdin.buffer)
+            call, import_path = pickle.load(calls)
             sys.path += [folder for folder in import_path if folder not in sys.path]
-            if time_limit is not None:
-                # This watchdog needs no GIL, so it also stops compiled code.
-                faulthandler.dump_traceback_later(time_limit, exit=True, file=nowhere)
             try:
-                outcome = Outcome("finished", pickle.loads(call)())
-            except Exception as error:
-                outcome = Outcome("crashed", error=f"{type(error).__name__}: {error}")
-            faulthandler.cancel_dump_traceback_later()
-            pickle.dump(outcome, replies)
+                result = CallResult("finished", pickle.loads(call)())
+            except (Exception, SystemExit) as error:
+                result = CallResult("crashed", error=f"{type(error).__name__}: {error}")
+            sys.stdout.flush()
+            pickle.dump(result, replies)
             replies.flush()

@@ -2,21 +2,25 @@
 
 import time
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Final, Literal
 
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 
 from truepost.api.check import check
+from truepost.api.models import Model
 from truepost.api.sample import runner
 from truepost.api.solve import solve
 from truepost.io.align import align
 from truepost.posterior.base import Posterior
 from truepost.results import Verdict
+from truepost.sampling.methods import Sampler
 from truepost.sampling.target import Request, Runner, Sampled
+from truepost.twins.pymc import Parameterisation
 
-CONTROL = "exact"
+CONTROL: Final = "exact"
+Method = Sampler | Literal["exact"]
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,9 @@ class Score:
 _compiled: dict[str, tuple[Runner, float]] = {}
 
 
-def score(model: Any, method: Any, parameterisation: str, request: Request, setup_key: str) -> dict[str, Any]:
+def score(
+    model: Model, method: Method, parameterisation: Parameterisation, request: Request, setup_key: str
+) -> dict[str, Any]:
     solve(model)  # loads its kernels, which is compilation
     start = time.perf_counter()
     exact = solve(model)
@@ -83,11 +89,15 @@ def score(model: Any, method: Any, parameterisation: str, request: Request, setu
 
 def smallest_ess(draws: xr.DataTree, exact: Posterior) -> float:
     """ArviZ's ESS of the mean: the smallest over the entries and their centred squares."""
-    flat = exact.layout.flatten(align(draws, exact.layout))[..., exact.flat_sd > 0]
-    if not np.isfinite(flat).all() or (np.ptp(flat, axis=1) == 0).any():
-        return np.nan  # ArviZ would count a stuck chain as independent draws
-    standard = np.moveaxis((flat - flat.mean((0, 1))) / flat.std((0, 1)), -1, 0)
-    return float(min(array_stats.ess(values, method="mean").min() for values in (standard, standard**2)))
+    flat = exact.layout.flatten(align(draws, exact.layout))
+    varying, smallest = np.flatnonzero(exact.flat_sd != 0), np.inf
+    for entries in np.array_split(varying, max(1, min(len(varying), flat.size // 2**20))):  # for their memory
+        values = np.moveaxis(flat[..., entries], -1, 0)
+        if not np.isfinite(values).all() or (np.ptp(values, axis=-1) == 0).any():
+            return np.nan  # ArviZ would count a stuck chain as independent draws
+        standard = (values - values.mean((1, 2), keepdims=True)) / values.std((1, 2), keepdims=True)
+        smallest = min(smallest, *(array_stats.ess(v, method="mean").min() for v in (standard, standard**2)))
+    return float(smallest)
 
 
 def _control(exact: Posterior) -> Runner:
@@ -95,8 +105,8 @@ def _control(exact: Posterior) -> Runner:
 
     def run(request: Request) -> Sampled:
         start = time.perf_counter()
-        draws: Any = exact.sample((request.chains, request.draws), request.seed)
-        return Sampled(draws, time.perf_counter() - start, None)
+        draws = exact.sample((request.chains, request.draws), request.seed)
+        return Sampled(draws, time.perf_counter() - start)
 
     return run
 

@@ -28,3 +28,9 @@ def test_a_matrix_product_keeps_twice_the_digits_in_any_units(seed, inner):
     A, B = rng.normal(size=(4, inner)) * units, rng.normal(size=(inner, 3)) / units[:, None]
     error = sum(map(exact, matmul(A, B))) - exact(A) @ exact(B)
     assert (np.abs(error.astype(float)) <= 1e-28 * np.abs(A).max(0) @ np.abs(B)).all()
+
+
+def test_a_product_of_several_blocks():
+    A, B = np.arange(2200.0).reshape(-1, 2), np.arange(2200.0).reshape(2, -1)
+    high, low = matmul(A, B)
+    assert (high == A @ B).all() and not low.any()

@@ -3,11 +3,15 @@
 A result is a pair (high, low) that stands for high + low. No platform's extended precision is involved.
 """
 
+import itertools
 import math
 
 import numpy as np
 
 from truepost.layout import Array
+
+# A product is made in blocks of this many rows and columns, which bounds the memory of its slices.
+BLOCK = 1024
 
 
 def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
@@ -31,6 +35,14 @@ def matmul(A: Array, B: Array) -> tuple[Array, Array]:
     Both are cut into slices with so few bits that BLAS multiplies them without rounding (Ozaki, Ogita,
     Oishi and Rump 2012, "Error-free transformations of matrix multiplication").
     """
+    high, low = np.empty((2, len(A), B.shape[1]))
+    for i, j in itertools.product(range(0, len(A), BLOCK), range(0, B.shape[1], BLOCK)):
+        rows, columns = slice(i, i + BLOCK), slice(j, j + BLOCK)
+        high[rows, columns], low[rows, columns] = _block_product(A[rows], B[:, columns])
+    return high, low
+
+
+def _block_product(A: Array, B: Array) -> tuple[Array, Array]:
     # Powers of two put A's columns on one scale, and round nothing.
     exponents = np.frexp(np.abs(A).max(0, initial=0))[1]
     A, B = np.ldexp(A, -exponents), np.ldexp(B, exponents[:, None]) * A.any(0)[:, None]

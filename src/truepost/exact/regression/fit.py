@@ -121,13 +121,17 @@ class PriorFit(Fit):
         return PriorFit(np.zeros(d), np.eye(d), np.zeros((d + 1, d + 1)), 0.0, np.zeros(d + 1), np.eye(d))
 
     @cached_property
+    def is_correlated(self) -> bool:
+        return bool(np.count_nonzero(self.B) > len(self.B))
+
+    @cached_property
     def B_inverse(self) -> Array:
         return root_inverse(self.B)
 
     @cached_property
     def factor_error(self) -> float:
         """The relative error of BᵀB in its narrowest direction: ε times the correlations' condition."""
-        if np.count_nonzero(self.B) == len(self.B):
+        if not self.is_correlated:
             return EPSILON
         return EPSILON * float(np.diag(self.cov) @ np.square(self.B_inverse).sum(1))
 

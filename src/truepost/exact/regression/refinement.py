@@ -87,7 +87,8 @@ def in_coordinates(
 ) -> tuple[Fit, Observations, Array, Array]:
     """The prior and the observations of w, where [z; -1] = W [w; -1]; then the centre and B from w to θ."""
     high, low = compensated.matmul(homogeneous(prior.centre, prior.B), W)
-    high, low = compensated.two_sum(high, low + np.pad(prior.B_correction.T, (0, 1)) @ W)
+    if prior.is_correlated:
+        high, low = compensated.two_sum(high, low + np.pad(prior.B_correction.T, (0, 1)) @ W)
     R = prior.R @ W
     norms = np.hypot.reduce(R) + COMPENSATED_ERROR * norms @ np.abs(high)
     start = Fit(np.zeros(len(W) - 1), np.eye(len(W) - 1), R, 0.0, norms)

@@ -1,10 +1,14 @@
 from . import report as report
 from . import testing as testing
+from .api.audit import audit as audit
 from .api.check import check as check
 from .api.check_model import check_model as check_model
 from .api.sample import sample as sample
 from .api.solve import solve as solve
+from .api.targets import target as target
+from .api.targets import targets as targets
 from .api.validate import validate as validate
+from .auditing.target import AuditTarget as AuditTarget
 from .errors import NotExactError as NotExactError
 from .filters.gaussian import gaussian_filter as gaussian_filter
 from .filters.grid import grid_filter as grid_filter

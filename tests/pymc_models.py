@@ -178,3 +178,41 @@ def centred_schools():
 def non_centred_schools():
     mu, tau = pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5)
     pm.Normal("y", pm.Deterministic("theta", mu + tau * pm.Normal("z", shape=8)), ERRORS, observed=EFFECTS)
+
+
+def state_space(model, form):
+    """A trajectory with constant matrices, diagonal covariances and one series, as a user would write it."""
+    A, C, y = model.transition, model.observation.ravel(), model.y.ravel()
+    start_sd, step_sd = (np.sqrt(np.diag(cov)) for cov in (model.initial_cov, model.process_cov))
+    steps, size, seen = len(y), len(A), np.flatnonzero(~np.isnan(y))
+
+    def scan(start, noise):
+        later = pytensor.scan(lambda w, x: A @ x + w, [noise], [start], return_updates=False)
+        return pt.concatenate([start[None], later])
+
+    def innovations(sd):
+        """Only the states that have noise get any."""
+        noisy = np.flatnonzero(step_sd)
+        zeros = pt.zeros((steps - 1, size))
+        if not len(noisy):
+            return zeros
+        z = pm.Normal("z", 0, sd[noisy], shape=(steps - 1, len(noisy)))
+        return zeros[:, noisy].set(z * (step_sd[noisy] / sd[noisy]))
+
+    with pm.Model() as written:
+        if form == "centred":
+            x = pm.Flat("x", shape=(steps, size))
+            pm.Potential("start", pm.logp(pm.Normal.dist(model.initial_mean, start_sd), x[0]))
+            pm.Potential("steps", pm.logp(pm.Normal.dist(x[:-1] @ A.T, step_sd), x[1:]))
+        elif form == "scan":
+            start = pm.Normal("start", model.initial_mean, start_sd)
+            x = pm.Deterministic("x", scan(start, innovations(step_sd)))
+        else:
+            start = model.initial_mean + start_sd * pm.Normal("start", shape=size)
+            noise = pt.concatenate([start[None], innovations(np.ones(size))])
+            powers = np.stack([np.linalg.matrix_power(A, k) for k in range(steps)])
+            lags = np.subtract.outer(np.arange(steps), np.arange(steps))
+            lifted = (powers[lags] * (lags >= 0)[..., None, None]).transpose(0, 2, 1, 3)
+            x = pm.Deterministic("x", (lifted.reshape(steps * size, -1) @ noise.ravel()).reshape(noise.shape))
+        pm.Normal("y", x[seen] @ C, np.sqrt(model.observation_cov.item()), observed=y[seen])
+    return written

@@ -9,9 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pymc_models import COV
 
-from truepost.exact.sparse.quadratic import Solver
-from truepost.from_pymc.graphs import Graphs
-from truepost.from_pymc.reading import read
+from truepost.exact.sparse.solver import Solver
+from truepost.from_pymc.parse import parse_model
 
 # Each maps a (3, 3) array `a`, given the variable `x` and a positive scalar `s`, to another.
 STEPS = {
@@ -36,7 +35,7 @@ STEPS = {
 
 @settings(max_examples=60)
 @given(st.lists(st.sampled_from(list(STEPS)), min_size=1, max_size=5), st.floats(0.2, 3))
-def test_the_posterior_given_the_scalar_equals_plain_conditioning(steps, s):
+def test_the_posterior_given_the_hyperparameter_equals_plain_conditioning(steps, s):
     def chain(xp, x, s):
         a = x
         for step in steps:
@@ -48,9 +47,9 @@ def test_the_posterior_given_the_scalar_equals_plain_conditioning(steps, s):
         mean = pm.Deterministic("mean", chain(pt, pm.Normal("x", shape=(3, 3)), pm.HalfNormal("s")))
         pm.Normal("y", mean, observed=y)
     # Some chains are polynomials in s, which quadrature would be refused. Their algebra must still hold.
-    with mock.patch("truepost.from_pymc.features.hazard", return_value=None):
-        statement = read(Graphs(model)).at(np.array([s]))
-    exact, _ = Solver(statement).posterior(statement)
+    with mock.patch("truepost.from_pymc.smoothness.hazard", return_value=None):
+        statement = parse_model(model).at(np.array([s]))
+    exact = Solver(statement).posterior(statement)
 
     offset = chain(np, np.zeros((3, 3)), s)
     G = np.array([chain(np, unit.reshape(3, 3), s) - offset for unit in np.eye(9)]).T

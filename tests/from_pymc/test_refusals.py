@@ -73,7 +73,7 @@ REFUSED = {
     "far kink": (lambda: pm.Laplace("b", 1e6, 1, shape=2), r"b \(Laplace\).*abs"),
     "scalar kink in a prior": (lambda: pm.Laplace("b", 1e6, 1), r"b \(Laplace\).*abs"),
     "far mode": (lambda: pm.NormalMixture("m", [0.9, 0.1], [0, 1e4], 1, shape=2), "m "),
-    "far wall": (potential(lambda x: pt.switch(x < 1e6, 0, -np.inf)), "extra.*wall.*involving x"),
+    "far bound": (potential(lambda x: pt.switch(x < 1e6, 0, -np.inf)), "extra.*hard bound.*involving x"),
     "far step": (potential(lambda x: 3.0 * (x > 50)), "extra.*step"),
     "far clip": (potential(lambda x: -(x.clip(-1e9, 1e9) ** 2)), "extra.*clip"),
     "far check": (
@@ -116,7 +116,7 @@ REFUSED = {
         "m ",
     ),
     "moving bound": (lambda: pm.Uniform("u", 0, pm.HalfNormal("s")), "u.*bounds"),
-    "scalar wall": (scalar_potential(lambda s: pt.switch(s < 1e3, 0, -np.inf)), "extra.*wall"),
+    "scalar bound": (scalar_potential(lambda s: pt.switch(s < 1e3, 0, -np.inf)), "extra.*hard bound"),
     "scalar step": (scalar_potential(lambda s: 5.0 * (s > 40)), "extra.*step"),
     "scalar soft step": (scalar_potential(lambda s: pt.tanh(1e9 * (s - 40))), "extra.*step"),
     "scalar spike": (scalar_potential(lambda s: 1 / ((s - 40) ** 2 + 1e-9)), "extra.*mode"),

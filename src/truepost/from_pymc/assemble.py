@@ -1,4 +1,4 @@
-"""From the forms of a model's terms and outputs to its statement, at any values of the scalars."""
+"""From the forms of a model's terms and outputs to its statement, at any values of the hyperparameters."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,23 +6,23 @@ from functools import partial
 
 import numpy as np
 
-from truepost.from_pymc import varying
+from truepost.from_pymc import parametric
 from truepost.from_pymc.forms import Form, Space, as_form, concatenate, fixed
+from truepost.from_pymc.parametric import Numbers, Parametric, Tape
 from truepost.from_pymc.recurrences import running_sum
-from truepost.from_pymc.varying import Numbers, Tape, Varying
 from truepost.layout import Array, Indices, Layout
-from truepost.models.quadratic import Quadratic, Rows
+from truepost.models.quadratic import AffineMap, Quadratic
 
-# Tall blocks with up to this many columns are reduced once, if the scalars only scale them.
+# Tall blocks with up to this many columns are reduced once, if the hyperparameters only scale them.
 MAX_COMPRESSED_COLUMNS = 400
 MIN_COMPRESSED_PIVOT = 1e-7
-# A few residuals with more terms than this, such as a soft sum to zero, are summed link by link.
+# A few residuals with more terms than this, such as a soft sum to zero, are summed a term at a time.
 LONG_SUM = 500
 MAX_LONG_SUMS = 4
 
 
 class Template:
-    """Maps (K, scalars) values to the statement of K versions of the Gaussian part."""
+    """Maps (K, hyperparameters) values to the statement of K versions of the Gaussian part."""
 
     def __init__(
         self, space: Space, totals: Sequence[Form], outputs: Form, free: Layout, layout: Layout, proper: bool
@@ -33,24 +33,24 @@ class Template:
             for left, right, weights in _products(space, total):
                 if left is right:
                     # A square is a residual where its weight is negative, and a product elsewhere.
-                    settled = varying.keeps_sign(weights) and (varying.example(weights) <= 0).all()
-                    known = varying.raised_powers(weights, 0.5) if settled else None
+                    is_negative = parametric.keeps_sign(weights) and (parametric.example(weights) <= 0).all()
+                    known = parametric.raised_powers(weights, 0.5) if is_negative else None
                     residuals.append(
-                        _compressed(left.scale(varying.compute(_root_of_negative, [weights], known, "Sqrt")))
+                        _compressed(left.scale(parametric.compute(_residual_scale, [weights], known, "Sqrt")))
                     )
-                    if settled:
+                    if is_negative:
                         continue
-                    weights = varying.compute(_positive_part, [weights], None, "Maximum")
-                lefts.append(left.scale(varying.multiply(weights, np.array([-2.0]))))
+                    weights = parametric.compute(_positive_part, [weights], None, "Maximum")
+                lefts.append(left.scale(parametric.multiply(weights, np.full(len(weights), -2.0))))
                 rights.append(right)
 
         if 0 < sum((np.diff(form.starts) > LONG_SUM).sum() for form in residuals) <= MAX_LONG_SUMS:
             residuals = [_shortened(space, form) for form in residuals]
 
-        definitions, renumbered = _distinct_links(space, free.size)
+        definitions, renumbered = _distinct_auxiliaries(space, free.size)
         for total in totals:
             if (linear := np.flatnonzero(renumbered[total.columns] >= 0)).size:
-                slopes = varying.take(total.coefficients, linear)
+                slopes = parametric.take(total.coefficients, linear)
                 lefts.append(
                     Form((1,), np.array([0, len(linear)]), total.columns[linear], slopes, np.zeros(1))
                 )
@@ -61,22 +61,26 @@ class Template:
         numbers = [terms.coefficients, terms.offsets, outputs.coefficients, outputs.offsets, constant]
         self._tape = Tape([*numbers, *space.conditions])
         self.entries = self._tape.entries
-        self._terms, self._outputs = (
-            partial(Rows, f.starts, renumbered[f.columns]) for f in (terms, outputs)
-        )
-        links, products = sum(form.size for form in definitions), sum(left.size for left in lefts)
-        self._statement = partial(Quadratic, free, links, products, layout=layout, proper=proper)
+        self._terms, self._outputs = (replace(f, columns=renumbered[f.columns]) for f in (terms, outputs))
+        auxiliaries, products = sum(form.size for form in definitions), sum(left.size for left in lefts)
+        self._statement = partial(Quadratic, free, auxiliaries, products, layout=layout, proper=proper)
 
-    def __call__(self, scalars: Array) -> Quadratic:
-        """The constant is NaN where the scalars fail one of the model's checks on its parameters."""
-        coefficients, offsets, slopes, intercepts, constant, *conditions = self._tape(scalars)
+    def __call__(self, values: Array) -> Quadratic:
+        """The constant is NaN where the values fail one of the model's checks on its parameters."""
+        coefficients, offsets, slopes, intercepts, constant, *conditions = self._tape(values)
         for holds in conditions:
             constant = np.where(holds, constant, np.nan)
-        terms, outputs = self._terms(coefficients, offsets), self._outputs(slopes, intercepts)
+
+        def affine_map(form: Form, coefficients: Array, offsets: Array) -> AffineMap:
+            precise = () if values.size else parametric.precise(form.coefficients, form.offsets)
+            return AffineMap(form.starts, form.columns, coefficients, offsets, precise)
+
+        terms = affine_map(self._terms, coefficients, offsets)
+        outputs = affine_map(self._outputs, slopes, intercepts)
         return self._statement(terms=terms, constant=constant[:, 0].astype(float), outputs=outputs)
 
 
-def _distinct_links(space: Space, free: int) -> tuple[list[Form], Indices]:
+def _distinct_auxiliaries(space: Space, free: int) -> tuple[list[Form], Indices]:
     """The definitions, and each column's place in the statement; -1 for a product.
 
     PyMC copies the graph of each random variable, so a recurrence comes once from there and once from its
@@ -86,7 +90,7 @@ def _distinct_links(space: Space, free: int) -> tuple[list[Form], Indices]:
     places[:free] = np.arange(free)
     distinct: list[tuple[Indices, Form]] = []
     size = free
-    for new, definition in space.links:
+    for new, definition in space.auxiliaries:
         for taken, other in distinct:
             if len(taken) == new.size:
                 places[new.columns] = taken
@@ -106,7 +110,7 @@ def _is_same(first: Form, second: Form, places: Indices) -> bool:
     contents = []
     for form in (first, second):
         order = np.lexsort((places[form.columns], form.rows))
-        coefficients, offsets = map(varying.example, (form.coefficients, form.offsets))
+        coefficients, offsets = map(parametric.example, (form.coefficients, form.offsets))
         contents.append(np.concatenate([places[form.columns][order], coefficients[order], offsets]))
     return np.allclose(contents[0], contents[1], rtol=1e-15, atol=0)
 
@@ -122,10 +126,10 @@ def _products(space: Space, total: Form) -> Iterator[tuple[Form, Form, Numbers]]
             entries = total.columns[first:last] - block.start
             left = block.left.take(entries)
             right = left if block.left is block.right else block.right.take(entries)
-            yield left, right, varying.take(total.coefficients, np.arange(first, last))
+            yield left, right, parametric.take(total.coefficients, np.arange(first, last))
 
 
-def _root_of_negative(weights: Array) -> Array:
+def _residual_scale(weights: Array) -> Array:
     return np.sqrt(-2 * np.minimum(weights, 0))
 
 
@@ -146,16 +150,16 @@ def _shortened(space: Space, form: Form) -> Form:
 
 def _compressed(form: Form) -> Form:
     """Residuals with the same sum of squares, and fewer of them if that saves work at each node."""
-    numbers = varying.concatenate([form.coefficients, form.offsets])
+    numbers = parametric.concatenate([form.coefficients, form.offsets])
     columns: Indices = np.unique(form.columns)
     width = len(columns) + 1
-    if varying.single_power(numbers) is None or width > MAX_COMPRESSED_COLUMNS or form.size < 4 * width:
+    if parametric.single_power(numbers) is None or width > MAX_COMPRESSED_COLUMNS or form.size < 4 * width:
         return form
-    if not isinstance(numbers, Varying) or form.size * width > 20 * len(numbers):
+    if not isinstance(numbers, Parametric) or form.size * width > 20 * len(numbers):
         return form
     dense = np.zeros((form.size, width))
-    dense[form.rows, np.searchsorted(columns, form.columns)] = varying.example(form.coefficients)
-    dense[:, -1] = varying.example(form.offsets)
+    dense[form.rows, np.searchsorted(columns, form.columns)] = parametric.example(form.coefficients)
+    dense[:, -1] = parametric.example(form.offsets)
     triangle = np.linalg.qr(dense[np.argsort(-np.abs(dense[:, :-1]).max(1, initial=0))], mode="r")
     if (np.abs(triangle.diagonal()) < MIN_COMPRESSED_PIVOT * np.linalg.norm(triangle, axis=0))[:-1].any():
         return form  # The solver could not tell this pivot's rounding from information.

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from truepost.from_pymc import features, varying
-from truepost.from_pymc.varying import Numbers, Varying
+from truepost.from_pymc import parametric, smoothness
+from truepost.from_pymc.parametric import Numbers, Parametric
+from truepost.kernels.double_double import DoubleDouble, sparse_product
 from truepost.layout import Indices
+from truepost.models.quadratic import take_rows
 
 MAX_COEFFICIENTS = 50_000_000
 # A coefficient that cancels to this share of its terms is zero. Its rounding would pass for information.
 CANCELLED = 8 * float(np.finfo(float).eps)
+MAY_HIDE = "which may hide a hard bound, a step or a narrow mode"
 
 type Shape = tuple[int, ...]
 
@@ -49,7 +51,7 @@ class Form:
 
     @property
     def is_finite(self) -> bool:
-        return all(np.isfinite(varying.example(part)).all() for part in (self.coefficients, self.offsets))
+        return all(np.isfinite(parametric.example(part)).all() for part in (self.coefficients, self.offsets))
 
     @property
     def rows(self) -> Indices:
@@ -63,14 +65,12 @@ class Form:
     def take(self, positions: Indices) -> "Form":
         """The entries at some flat positions, in their shape."""
         flat = positions.ravel()
-        offsets = varying.take(self.offsets, flat)
+        offsets = parametric.take(self.offsets, flat)
         if offsets is self.offsets:
             return replace(self, shape=positions.shape)
-        counts = self.starts[flat + 1] - self.starts[flat]
-        starts = np.concatenate([[0], counts.cumsum()])
-        limit_size(starts[-1])
-        kept = np.repeat(self.starts[flat] - starts[:-1], counts) + np.arange(starts[-1])
-        coefficients = varying.take(self.coefficients, kept)
+        limit_size((self.starts[flat + 1] - self.starts[flat]).sum())
+        starts, kept = take_rows(self.starts, flat)
+        coefficients = parametric.take(self.coefficients, kept)
         return Form(positions.shape, starts, self.columns[kept], coefficients, offsets, self.quadratic)
 
     def broadcast(self, shape: Shape) -> "Form":
@@ -78,20 +78,17 @@ class Form:
 
     def scale(self, factors: Numbers) -> "Form":
         """Each entry times its own factor."""
-        if not isinstance(factors, Varying):
-            # The extra digits keep (y - x) / sd exact where y is huge beside sd.
-            factors = factors.astype(np.longdouble)
         coefficients = self.coefficients
         if self.degree:
-            coefficients = varying.multiply(coefficients, varying.take(factors, self.rows))
-        return replace(self, coefficients=coefficients, offsets=varying.multiply(self.offsets, factors))
+            coefficients = parametric.multiply(coefficients, parametric.take(factors, self.rows))
+        return replace(self, coefficients=coefficients, offsets=parametric.multiply(self.offsets, factors))
 
     def __neg__(self) -> "Form":
         return self.scale(np.full(self.size, -1.0))
 
     def __add__(self, other: "Form") -> "Form":
         """The sum of two forms of one shape."""
-        offsets = varying.add(self.offsets, other.offsets)
+        offsets = parametric.add(self.offsets, other.offsets)
         if not (self.degree and other.degree):
             return replace(self if self.degree else other, offsets=offsets)
         both = concatenate([self, other])
@@ -100,7 +97,7 @@ class Form:
     def sum_into(self, targets: Indices, shape: Shape) -> "Form":
         """Adds each entry to its target, a flat position in an array of zeros."""
         order = np.argsort(targets, kind="stable")
-        offsets = varying.sum_into(varying.take(self.offsets, order), targets[order], math.prod(shape))
+        offsets = parametric.sum_into(parametric.take(self.offsets, order), targets[order], math.prod(shape))
         return _merged(shape, targets[self.rows], self, offsets)
 
     def sum(self, axes: Sequence[int] | None = None) -> "Form":
@@ -111,35 +108,36 @@ class Form:
 
     def combine(self, targets: Indices, sources: Indices, weights: Numbers, shape: Shape) -> "Form":
         """result[targets] += weights · self[sources]: the product with a sparse matrix."""
-        if isinstance(weights, Varying) or isinstance(self.coefficients, Varying) or not self.degree:
+        if isinstance(weights, Parametric) or isinstance(self.coefficients, Parametric) or not self.degree:
             return self.take(sources).scale(weights).sum_into(targets, shape)
-        size, width = math.prod(shape), self.columns.max() + 1
-        limit_size(int(min(size * width, np.diff(self.starts)[sources].sum())))
-        matrix = csr_array((weights.astype(float), (targets, sources)), shape=(size, self.size))
-        own = csr_array((self.coefficients, self.columns, self.starts), (self.size, width))
-        product = matrix @ own
-        if np.bincount(self.columns).max() > 1:
-            product = product * (abs(product) > CANCELLED * (abs(matrix) @ abs(own)))
-        product.sort_indices()
-        if isinstance(self.offsets, Varying):
+        size, order = math.prod(shape), np.argsort(targets, kind="stable")
+        limit_size(capacity := int(min(size * (self.columns.max() + 1), np.diff(self.starts)[sources].sum())))
+        (starts, columns), coefficients = sparse_product(
+            (np.searchsorted(targets[order], np.arange(size + 1)), sources[order].astype(np.intp)),
+            parametric.example(weights)[order].astype(float),
+            (self.starts, self.columns),
+            DoubleDouble.of(self.coefficients),
+            capacity,
+            CANCELLED,
+        )
+        offsets: Numbers = np.zeros(size)
+        if isinstance(self.offsets, Parametric) or parametric.example(self.offsets).any():
             offsets = fixed(self.offsets, self.shape).combine(targets, sources, weights, shape).offsets
-        else:
-            offsets = matrix @ self.offsets.astype(np.longdouble)
-        starts, columns = product.indptr.astype(np.intp), product.indices.astype(np.intp)
-        return Form(shape, starts, columns, product.data, offsets, self.quadratic)
+        return Form(shape, starts, columns, coefficients, offsets, self.quadratic)
 
     def equals(self, other: "Form") -> bool:
-        mine, theirs = ((f.starts, f.columns, f.coefficients, f.offsets) for f in (self, other))
-        return all(
-            a is b or (isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.array_equal(a, b))
-            for a, b in zip(mine, theirs, strict=True)
+        return self is other or (
+            np.array_equal(self.starts, other.starts)
+            and np.array_equal(self.columns, other.columns)
+            and parametric.same(self.coefficients, other.coefficients)
+            and parametric.same(self.offsets, other.offsets)
         )
 
     def require_smooth(self, may_turn: bool = False) -> None:
         """Only a term of the log density `may_turn`, for nothing is built on it."""
         for numbers in (self.coefficients, self.offsets):
-            if hazard := features.hazard(numbers, may_turn):
-                raise Refusal(f"it {hazard} a scalar, which may hide a wall, step or mode")
+            if hazard := smoothness.hazard(numbers, may_turn):
+                raise Refusal(f"it {hazard} a hyperparameter, {MAY_HIDE}")
 
 
 def fixed(numbers: Numbers, shape: Shape) -> Form:
@@ -162,8 +160,8 @@ def concatenate(forms: Sequence[Form]) -> Form:
         (len(starts) - 1,),
         starts,
         np.concatenate([form.columns for form in forms]),
-        varying.concatenate([form.coefficients for form in forms]),
-        varying.concatenate([form.offsets for form in forms]),
+        parametric.concatenate([form.coefficients for form in forms]),
+        parametric.concatenate([form.offsets for form in forms]),
         any(form.degree == 2 for form in forms),
     )
 
@@ -181,8 +179,8 @@ def _merged(shape: Shape, rows: Indices, source: Form, offsets: Numbers) -> Form
     order = np.argsort(keys, kind="stable")
     is_first = np.diff(keys[order], prepend=-1) > 0
     kept = order[is_first]
-    coefficients = varying.sum_into(
-        varying.take(source.coefficients, order), is_first.cumsum() - 1, len(kept), CANCELLED
+    coefficients = parametric.sum_into(
+        parametric.take(source.coefficients, order), is_first.cumsum() - 1, len(kept), CANCELLED
     )
     starts = np.searchsorted(rows[kept], np.arange(len(offsets) + 1))
     return Form(shape, starts, source.columns[kept], coefficients, offsets, source.quadratic)
@@ -199,13 +197,13 @@ class Products:
 
 @dataclass
 class Space:
-    """What the columns stand for: free entries, links to them, and products.
+    """What the columns stand for: free entries, auxiliaries that are defined by them, and products.
 
-    `conditions` must hold of the scalars, or else the density is zero.
+    `conditions` must hold of the hyperparameters, or else the density is zero.
     """
 
     width: int = 0
-    links: list[tuple[Form, Form]] = field(default_factory=list)
+    auxiliaries: list[tuple[Form, Form]] = field(default_factory=list)
     products: list[Products] = field(default_factory=list)
     conditions: list[Numbers] = field(default_factory=list)
 
@@ -217,12 +215,12 @@ class Space:
         columns = np.arange(self.width - size, self.width)
         return Form(shape, np.arange(size + 1), columns, np.ones(size), np.zeros(size))
 
-    def link(self, new: Form, definition: Form) -> None:
+    def define(self, new: Form, definition: Form) -> None:
         """Defines new columns as affine in others, which may include earlier ones among them."""
         if definition.degree == 2:
             raise Refusal("it has a recurrence that is not affine")
         definition.require_smooth()
-        self.links.append((new, definition))
+        self.auxiliaries.append((new, definition))
 
     def multiply(self, left: Form, right: Form) -> Form:
         """The entrywise product of two forms of one shape."""

@@ -23,10 +23,10 @@ from pytensor.tensor.math import Any as AnyOf
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
-from truepost.from_pymc import linear, matrices, nonlinear, recurrences, varying
+from truepost.from_pymc import hyperparameter_ops, matrices, parametric, recurrences
+from truepost.from_pymc.evaluate import Evaluator, perform
 from truepost.from_pymc.forms import Form, Refusal, Space, as_form, concatenate, fixed
-from truepost.from_pymc.varying import Varying
-from truepost.from_pymc.walk import Walk, perform
+from truepost.from_pymc.parametric import Parametric
 
 UNCHANGED = (TypeCastingOp, DeepCopyOp, basic.ScalarFromTensor, basic.TensorFromScalar, SpecifyShape)
 # These only move the entries of their first input about; any other input is an index or a length.
@@ -35,8 +35,8 @@ MOVES += (basic.ExtractDiag, subtensor.Subtensor, subtensor.AdvancedSubtensor, e
 UPDATES = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 
 
-class Interpreter(Walk):
-    """A walk whose values are arrays where they are constant, and forms elsewhere."""
+class Interpreter(Evaluator):
+    """An evaluator whose values are arrays where they are constant, and forms elsewhere."""
 
     def __init__(self, values: Mapping[Any, Any], space: Space) -> None:
         super().__init__(values)
@@ -48,8 +48,8 @@ class Interpreter(Walk):
         results = self._rule(node, inputs)
         if results is None:
             if _degree(inputs):
-                raise Refusal(f"it applies {nonlinear.op_name(node.op).lower()} to a variable")
-            results = nonlinear.any_other(node, inputs)
+                raise Refusal(f"it applies {hyperparameter_ops.op_name(node.op).lower()} to a variable")
+            results = hyperparameter_ops.any_other(node, inputs)
         return [_settled(result, output) for result, output in zip(results, node.outputs, strict=True)]
 
     def pick(self, value: Any, index: tuple[int, ...]) -> Any:
@@ -86,13 +86,15 @@ class Interpreter(Walk):
         if isinstance(op, IfElse) and not isinstance(first, Form):
             return inputs[1 : 1 + op.n_outs] if first else inputs[1 + op.n_outs :]
         if isinstance(op, Scan):
-            return recurrences.scan(self, op, inputs) if _degree(inputs) else self.unroll(op, inputs)
+            return (
+                recurrences.scan(self, self.space, op, inputs) if _degree(inputs) else self.unroll(op, inputs)
+            )
         if isinstance(op, extra_ops.CumOp) and op.mode == "add" and first.degree == 1:
             return [recurrences.running_sum(self.space, first, op.axis)]
         if isinstance(op, sparse_math.StructuredDot | sparse_math.Dot) and any(
             map(scipy.sparse.issparse, inputs)
         ):
-            return [linear.sparse_product(*inputs)]
+            return [matrices.sparse_product(*inputs)]
         if function := matrices.stacked(op):
             return self._matrix_rule(op, function, [as_form(value) for value in inputs])
         if isinstance(op, Blockwise):
@@ -107,7 +109,7 @@ class Interpreter(Walk):
     def _entrywise(self, node: Any, inputs: list[Any]) -> Form | None:
         if len(node.outputs) > 1:
             return None
-        name = nonlinear.op_name(node.op)
+        name = hyperparameter_ops.op_name(node.op)
         joint = np.broadcast_shapes(*(value.shape for value in inputs))
         forms = [as_form(value).broadcast(joint) for value in inputs]
         first, last, multiply = forms[0], forms[-1], self.space.multiply
@@ -123,22 +125,22 @@ class Interpreter(Walk):
             if exponent in (1, 2):
                 return first if exponent == 1 else multiply(first, first)
             if exponent is not None and not first.degree:
-                return fixed(varying.power(first.offsets, exponent), joint)
+                return fixed(parametric.power(first.offsets, exponent), joint)
             if name in ("Add", "Mul"):
                 return reduce(Form.__add__ if name == "Add" else multiply, forms)
             if name in ("Sub", "Neg"):
                 return first + -last if name == "Sub" else -first
             if name == "TrueDiv" and not last.degree:
-                return first.scale(varying.power(last.offsets, -1))
+                return first.scale(parametric.power(last.offsets, -1))
         elif _degree(forms) and node.outputs[0].dtype.startswith("float"):
             raise Refusal(f"it computes in {node.outputs[0].dtype}, and an exact answer needs float64")
         if _degree(forms):
             raise Refusal(f"it {_ACTIONS.get(name, f'applies {name.lower()} to')} a variable")
-        if not any(isinstance(form.offsets, Varying) for form in forms):
+        if not any(isinstance(form.offsets, Parametric) for form in forms):
             return as_form(
                 perform(node, [_settled(f, v) for f, v in zip(forms, node.inputs, strict=True)])[0]
             )
-        return nonlinear.entrywise(node, forms)
+        return hyperparameter_ops.entrywise(node, forms)
 
     def _check(self, op: Any, inputs: list[Any]) -> Any:
         for condition in inputs[1:]:
@@ -149,24 +151,26 @@ class Interpreter(Walk):
         return inputs[0]
 
     def _matrix_rule(self, op: Any, function: Callable[..., Any], forms: list[Form]) -> list[Any] | None:
-        core, name = matrices.core(op), nonlinear.op_name(op)
+        core, name = matrices.core(op), hyperparameter_ops.op_name(op)
         if not _degree(forms):
-            known = nonlinear.matrix_powers(name, [form.offsets for form in forms])
-            return [nonlinear.on_matrices(function, forms, known, name)]
+            known = hyperparameter_ops.matrix_powers(name, [form.offsets for form in forms])
+            return [hyperparameter_ops.on_matrices(function, forms, known, name)]
         if isinstance(core, Dot):
-            return [linear.matrix_product(self.space, *forms)]
+            return [matrices.matrix_product(self.space, *forms)]
         if forms[0].degree:
             return None
         matrix, right = forms
-        known = nonlinear.matrix_powers(name, [matrix.offsets])
-        inverse = nonlinear.on_matrices(partial(matrices.inverse, core), [matrix], known, name)
+        known = hyperparameter_ops.matrix_powers(name, [matrix.offsets])
+        inverse = hyperparameter_ops.on_matrices(partial(matrices.inverse, core), [matrix], known, name)
         if core.b_ndim == 2:
-            return [linear.matrix_product(self.space, inverse, right)]
-        product = linear.matrix_product(self.space, inverse, replace(right, shape=(*right.shape, 1)))
+            return [matrices.matrix_product(self.space, inverse, right)]
+        product = matrices.matrix_product(self.space, inverse, replace(right, shape=(*right.shape, 1)))
         return [replace(product, shape=product.shape[:-1])]
 
 
-_ACTIONS = dict.fromkeys(("LT", "LE", "GT", "GE", "EQ", "NEQ"), "has a wall or a step: a comparison with")
+_ACTIONS = dict.fromkeys(
+    ("LT", "LE", "GT", "GE", "EQ", "NEQ"), "has a hard bound or a step: a comparison with"
+)
 _ACTIONS |= {"TrueDiv": "divides by", "Pow": "takes a power other than two of", "Switch": "branches on"}
 
 
@@ -176,8 +180,8 @@ def _degree(values: Sequence[Any]) -> int:
 
 def _settled(value: Any, variable: Any) -> Any:
     """A form that involves no variable at all becomes an array again."""
-    if isinstance(value, Form) and not value.degree and not isinstance(value.offsets, Varying):
-        return value.offsets.reshape(value.shape).astype(variable.dtype)
+    if isinstance(value, Form) and not value.degree and not isinstance(value.offsets, Parametric):
+        return parametric.example(value.offsets).reshape(value.shape).astype(variable.dtype)
     return value
 
 
@@ -186,7 +190,7 @@ def _all_or_any(op: Any, form: Form) -> Form:
     function = partial(
         np.all if isinstance(op, All) else np.any, axis=tuple(a - len(form.shape) for a in axes)
     )
-    return nonlinear.on_matrices(function, [form], None, "a comparison")
+    return hyperparameter_ops.on_matrices(function, [form], None, "a comparison")
 
 
 def _move(node: Any, inputs: list[Any], data: int) -> list[Form]:

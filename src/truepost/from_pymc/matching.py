@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from truepost.from_pymc.graphs import Graphs
-from truepost.from_pymc.reading import Reading
-from truepost.from_pymc.walk import Walk
+from truepost.from_pymc.evaluate import Evaluator
+from truepost.from_pymc.parse import ParsedModel
 from truepost.layout import Array, Indices, Layout, Variable
 
 type Names = Mapping[str, str | Sequence[str]]
@@ -16,20 +16,40 @@ type Names = Mapping[str, str | Sequence[str]]
 
 @dataclass(frozen=True, eq=False)
 class Match:
-    """The model's `parts`, side by side, are the statement's variable; its `scalars` are the unknown sds."""
+    """The model's `parts`, side by side, are the statement's variable, and `sd_names` its unknown sds."""
 
+    parsed: ParsedModel
     parts: tuple[str, ...]
-    scalars: tuple[str, ...]
+    sd_names: tuple[str, ...]
 
-    def indices(self, source: Layout, target: Variable) -> Indices:
-        """Where each entry of the target lies in the flat vector of the source."""
-        places = [np.r_[source.slices[name]].reshape(*target.shape[:-1], -1) for name in self.parts]
+    def indices(self, layout: Layout, target: Variable) -> Indices:
+        """Where each entry of the target lies in the flat vector of the model's layout."""
+        places = [np.r_[layout.slices[name]].reshape(*target.shape[:-1], -1) for name in self.parts]
         return np.concatenate(places, axis=-1).ravel()
 
+    def sds(self, values: Array) -> Array:
+        """The unknown sds at some values of the model's hyperparameters, of which they may be functions."""
+        graphs, given = self.parsed.graphs, zip(self.parsed.hyperparameters, values, strict=True)
+        evaluator = Evaluator({graphs.model[h.name]: np.array(value) for h, value in given})
+        with graphs.blaming(" or ".join(self.sd_names)):
+            sds = [np.asarray(evaluator(graphs.model[name]), float) for name in self.sd_names]
+        if any(sd.size != 1 for sd in sds):
+            raise ValueError(f"{list(self.sd_names)} stand for noise sds, and must be single numbers")
+        return np.array([sd.item() for sd in sds])
 
-def require_names(names: Names, wanted: Layout, graphs: Graphs) -> dict[str, tuple[str, ...]]:
+    def log_jacobian(self, values: Array) -> float:
+        """log |∂ sds / ∂ hyperparameters|, by central differences."""
+        hyperparameters = self.parsed.hyperparameters
+        if set(self.sd_names) == {h.name for h in hyperparameters}:
+            return 0.0
+        steps = 1e-5 * np.where(values != 0, np.abs(values), [h.spread for h in hyperparameters])
+        rises = [self.sds(values + step) - self.sds(values - step) for step in np.diag(steps)]
+        return float(np.linalg.slogdet(np.array(rises) / (2 * steps[:, None]))[1])
+
+
+def require_names(names: Names, wanted: Layout, model: Any) -> dict[str, tuple[str, ...]]:
     """The names given, and those that the two models share."""
-    known = [variable.name for variable in graphs.free + graphs.model.deterministics]
+    known = [variable.name for variable in model.free_RVs + model.deterministics]
     chosen: dict[str, tuple[str, ...]] = {name: (name,) for name in wanted.names if name in known}
     for name, theirs in names.items():
         if name not in wanted.names:
@@ -42,13 +62,11 @@ def require_names(names: Names, wanted: Layout, graphs: Graphs) -> dict[str, tup
     return chosen
 
 
-def matches(
-    named: dict[str, tuple[str, ...]], wanted: Layout, source: Layout, reading: Reading, free: Layout
-) -> list[Match]:
-    """Every reading of the model that the names and shapes allow."""
-    target, *unknowns = wanted.variables
-    shapes = {variable.name: variable.shape for variable in source.variables}
-    options = [(name,) for name in source.names] + [free.names]
+def matches(named: dict[str, tuple[str, ...]], wanted: Layout, parsed: ParsedModel) -> list[Match]:
+    """Every match that the names and shapes allow."""
+    (target, *unknowns), statement = wanted.variables, parsed.at(parsed.typical)
+    shapes = {variable.name: variable.shape for variable in statement.layout.variables}
+    options = [(name,) for name in shapes] + [statement.free.names]
     labels = target.coords.get(target.dims[-1] or "", ())
     if target.name in named:
         options = [named[target.name]]
@@ -60,12 +78,12 @@ def matches(
             f"cannot tell what stands for {target.name}, of shape {target.shape}, among {shapes}; "
             f'say so with names={{"{target.name}": ...}}, giving one name or a list to join on the last axis'
         )
-    own = [scalar.name for scalar in reading.scalars]
+    own = [hyperparameter.name for hyperparameter in parsed.hyperparameters]
     choices = itertools.product(*(named.get(unknown.name, own) for unknown in unknowns))
-    distinct = [scalars for scalars in choices if len(set(scalars)) == len(scalars)]
+    distinct = [sd_names for sd_names in choices if len(set(sd_names)) == len(sd_names)]
     if not distinct:
         raise ValueError(f"names gives one variable for both of {[unknown.name for unknown in unknowns]}")
-    return [Match(parts, scalars) for parts in fitting for scalars in distinct]
+    return [Match(parsed, parts, sd_names) for parts in fitting for sd_names in distinct]
 
 
 def _fits(shapes: list[tuple[int, ...]], target: Variable) -> bool:
@@ -73,26 +91,3 @@ def _fits(shapes: list[tuple[int, ...]], target: Variable) -> bool:
     if any(list(shape[: len(steps)]) != steps for shape in shapes):
         return False
     return sum(np.prod(shape[len(steps) :]) for shape in shapes) == width
-
-
-def noise_sds(graphs: Graphs, reading: Reading, match: Match, values: Array) -> Array:
-    """The unknown sds at some values of the model's scalars. They may be Deterministics of those."""
-    model = graphs.model
-    walk = Walk({model[s.name]: np.array(value) for s, value in zip(reading.scalars, values, strict=True)})
-    with graphs.blaming(" or ".join(match.scalars)), np.errstate(all="ignore"):
-        sds = [np.asarray(walk(model[name]), float) for name in match.scalars]
-    if any(sd.size != 1 for sd in sds):
-        raise ValueError(f"{list(match.scalars)} stand for noise sds, and must be scalars")
-    return np.array([sd.item() for sd in sds])
-
-
-def log_jacobian(graphs: Graphs, reading: Reading, match: Match, values: Array) -> float:
-    """log |∂ sds / ∂ scalars|"""
-    if set(match.scalars) == {scalar.name for scalar in reading.scalars}:
-        return 0.0
-    steps = 1e-5 * np.where(values != 0, np.abs(values), [scalar.spread for scalar in reading.scalars])
-    rises = [
-        noise_sds(graphs, reading, match, values + step) - noise_sds(graphs, reading, match, values - step)
-        for step in np.diag(steps)
-    ]
-    return float(np.linalg.slogdet(np.array(rises) / (2 * steps[:, None]))[1])

@@ -1,14 +1,19 @@
-"""PyTensor's matrix operations on whole stacks of matrices."""
+"""PyTensor's matrix operations on whole stacks of matrices, and matrix products of forms."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.linalg import Cholesky, CholeskySolve, MatrixInverse, Solve, SolveTriangular
 from pytensor.tensor.math import Dot
 
+from truepost.from_pymc import parametric
+from truepost.from_pymc.forms import Form, Space, limit_size
 from truepost.layout import Array
 
 # The least share of a variance that may be left once the earlier entries are known.
@@ -48,11 +53,51 @@ def inverse(op: Any, matrix: Array) -> Array:
     return inverted.mT if op.lower else inverted
 
 
+def matrix_product(space: Space, left: Form, right: Form) -> Form:
+    """(..., p, q) times (..., q, r)."""
+    if not right.degree:
+        return _transposed(matrix_product(space, _transposed(right), _transposed(left)))
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    (p, q), r = left.shape[-2:], right.shape[-1]
+    if left.degree:
+        joint = (*batch, p, q, r)
+        limit_size(math.prod(joint))
+        left = replace(left, shape=(*left.shape, 1)).broadcast(joint)
+        right = replace(right, shape=(*right.shape[:-2], 1, q, r)).broadcast(joint)
+        return space.multiply(left, right).sum([len(joint) - 2])
+
+    # A zero in the example is a zero throughout only if the matrix is a multiple of it.
+    dense = parametric.single_power(left.offsets) is None
+    present = ((parametric.example(left.offsets) != 0) | dense).reshape(left.shape)
+    present = np.broadcast_to(present, (*batch, p, q))
+    limit_size(int(np.count_nonzero(present)) * r)
+    *stack, i, k = present.nonzero()
+    shape = (*batch, p, r)
+    targets = np.arange(math.prod(shape)).reshape(shape)[(*stack, i)]
+    sources = np.broadcast_to(right.positions, (*batch, q, r))[(*stack, k)]
+    weights = parametric.take(left.offsets, np.broadcast_to(left.positions, present.shape)[present].repeat(r))
+    return right.combine(targets.ravel(), sources.ravel(), weights, shape)
+
+
+def sparse_product(left: Any, right: Any) -> Form:
+    """The product of a constant SciPy matrix and a form of one or two axes, in either order."""
+    if isinstance(left, Form):
+        return _transposed(sparse_product(right.T, _transposed(left)))
+    width = math.prod(right.shape[1:])
+    matrix = scipy.sparse.kron(left, scipy.sparse.eye_array(width), format="coo")
+    shape = (left.shape[0], *right.shape[1:])
+    return right.combine(matrix.row.astype(np.intp), matrix.col.astype(np.intp), matrix.data, shape)
+
+
+def _transposed(form: Form) -> Form:
+    return form if len(form.shape) < 2 else form.take(form.positions.mT)
+
+
 def _cholesky(upper: bool, matrix: Array) -> Array:
-    root = np.linalg.cholesky(matrix, upper=upper)
-    if (np.linalg.diagonal(root) ** 2 < MIN_PIVOT * np.linalg.diagonal(matrix)).any():
+    factor = np.linalg.cholesky(matrix, upper=upper)
+    if (np.linalg.diagonal(factor) ** 2 < MIN_PIVOT * np.linalg.diagonal(matrix)).any():
         raise np.linalg.LinAlgError("a pivot is mostly rounding")
-    return root
+    return factor
 
 
 def _as_assumed(op: Any, matrix: Array) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from truepost.exact.sparse.posterior import SparseGaussian
+from truepost.exact.sparse.gaussian import SparseGaussian
 from truepost.layout import Array, Indices
 from truepost.posterior.base import Posterior
 
@@ -33,8 +33,12 @@ def differences(
     their_mean, their_sd = theirs.flat_mean[indices], theirs.flat_sd[indices]
     rng = np.random.default_rng(0)
     magnitude = np.abs(mean) + sd + np.abs(offsets[indices])
-    blur = np.abs(exact.whiten(mean + np.spacing(magnitude) * rng.choice([-1, 1], len(mean))))
-    tolerance = MIN_TOLERANCE + ROUNDING_MARGIN * (blur.max(initial=0) + rounding) + 2 * np.linalg.norm(blur)
+    resolution = np.abs(exact.whiten(mean + np.spacing(magnitude) * rng.choice([-1, 1], len(mean))))
+    tolerance = (
+        MIN_TOLERANCE
+        + ROUNDING_MARGIN * (resolution.max(initial=0) + rounding)
+        + 2 * np.linalg.norm(resolution)
+    )
 
     # An entry that the model fixes has no sd to be measured in, and is the sum of others' rounded terms.
     fixed = sd <= np.spacing(magnitude)
@@ -75,9 +79,10 @@ def _same_shape(
     else:
         # Their other variables are integrated out by keeping to directions that move these entries.
         pulls = rng.standard_normal((len(indices), POINTS)) * (exact.flat_sd > 0)[:, None] / scale[:, None]
-        white = theirs.root.loadings(theirs.outputs[indices].T @ pulls).T
+        factor, outputs = theirs.batch.factor, theirs.batch.outputs.take(indices)
+        white = factor.loadings((outputs.matrix(factor.size).T @ pulls)[None])[0].T
         white *= np.sqrt(exact.rank / (white**2).sum(1, keepdims=True).clip(np.finfo(float).tiny))
-    points = exact.flat_mean + (theirs.outputs[indices] @ theirs.root.colour(white.T)).T
+    points = exact.flat_mean + theirs.batch.deviations(white[None])[0][:, indices]
     whitened = exact.whiten(points)
     falls = np.abs((whitened**2).sum(1) - (white**2).sum(1))
     on_support = np.abs(exact.unwhiten(whitened) - points) <= 10 * tolerance * scale
@@ -85,10 +90,10 @@ def _same_shape(
 
 
 def _worst_correlation(theirs: SparseGaussian, indices: Indices, exact: Posterior) -> Difference:
-    moving = np.flatnonzero(exact.flat_sd > 0)
-    lags = np.arange(min(len(moving), 2 + MAX_NAMED_PAIRS // len(moving), 64))
-    first = np.repeat(np.arange(len(moving)), len(lags))
-    first, second = moving[first], moving[np.minimum(first + np.tile(lags, len(moving)), len(moving) - 1)]
+    random = np.flatnonzero(exact.flat_sd > 0)
+    lags = np.arange(min(len(random), 2 + MAX_NAMED_PAIRS // len(random), 64))
+    first = np.repeat(np.arange(len(random)), len(lags))
+    first, second = random[first], random[np.minimum(first + np.tile(lags, len(random)), len(random) - 1)]
     sds = exact.flat_sd[first] * exact.flat_sd[second]
     mine, other = exact.pair_cov(first, second) / sds, theirs.pair_cov(indices[first], indices[second]) / sds
     worst, label = np.abs(other - mine).argmax(), exact.layout.label

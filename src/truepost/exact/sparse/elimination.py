@@ -36,13 +36,13 @@ class Elimination:
 
 
 def plan(statement: Quadratic) -> Elimination:
-    """Minimum degree, with each link ahead of the variables that define it."""
+    """Minimum degree, with each auxiliary ahead of the variables that define it."""
     size, terms = statement.size, statement.terms
-    links, residuals, left, right = (np.diff(terms.starts)[section] for section in statement.sections)
-    _limit(np.concatenate([links, residuals, np.minimum(left, right)]).max(initial=0))
+    definitions, residuals, left, right = (np.diff(terms.starts)[section] for section in statement.sections)
+    _limit(np.concatenate([definitions, residuals, np.minimum(left, right)]).max(initial=0))
     order: list[int] = []
     tied: list[set[int]] = []
-    if statement.links or size > max(2 * residuals.max(initial=0), SMALL):
+    if statement.auxiliaries or size > max(2 * residuals.max(initial=0), SMALL):
         order, tied = _minimum_degree(statement)
     rest = np.setdiff1d(np.arange(size), order)
     _limit(len(rest))
@@ -61,33 +61,33 @@ def _minimum_degree(statement: Quadratic) -> tuple[list[int], list[set[int]]]:
     """Stops where the rest is as good as dense."""
     size, free, terms = statement.size, statement.free.size, statement.terms
     pattern = csr_array((np.ones(len(terms.columns), bool), terms.columns, terms.starts), (len(terms), size))
-    links, residuals, left, right = (pattern[section] for section in statement.sections)
-    defining = links + eye_array(statement.links, size, k=free, dtype=bool)
+    definitions, residuals, left, right = (pattern[section] for section in statement.sections)
+    defining = definitions + eye_array(statement.auxiliaries, size, k=free, dtype=bool)
     crossed = left.T @ right
     neighbours = [
         set(row) for row in _lists(defining.T @ defining + residuals.T @ residuals + crossed + crossed.T)
     ]
     for variable, others in enumerate(neighbours):
         others.discard(variable)
-    parents: list[list[int]] = [[]] * free + _lists(links)
-    waiting = np.bincount(links.indices, minlength=size).tolist()
+    parents: list[list[int]] = [[]] * free + _lists(definitions)
+    waiting = np.bincount(definitions.indices, minlength=size).tolist()
 
     queue = [(len(others), v) for v, others in enumerate(neighbours) if not waiting[v]]
     heapq.heapify(queue)
     order: list[int] = []
-    links_left, work = statement.links, 0
+    auxiliaries_left, work = statement.auxiliaries, 0
     while queue:
         degree, variable = heapq.heappop(queue)
         tied = neighbours[variable]
         if waiting[variable] or degree != len(tied):
             continue
-        if not links_left and degree > 16 and 3 * degree > size - len(order):
+        if not auxiliaries_left and degree > 16 and 3 * degree > size - len(order):
             break
         if (work := work + degree**2) > MAX_ORDERING_WORK:
             raise NotExactError(f"the model's {free:,} entries are too densely tied together to be solved")
         order.append(variable)
         waiting[variable] = -1
-        links_left -= variable >= free
+        auxiliaries_left -= variable >= free
         for parent in parents[variable]:
             waiting[parent] -= 1
         for other in tied:

@@ -4,36 +4,38 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from truepost.exact.sparse.quadratic import Solver
+from truepost.exact.sparse.solver import Solver
 from truepost.layout import Layout, Variable
-from truepost.models.quadratic import Quadratic, Rows
+from truepost.models.quadratic import AffineMap, Quadratic
 
 
 def rows(dense):
     """The last column holds the offsets."""
     matrix = sparse.csr_array(dense[:, :-1])
-    return Rows(
+    return AffineMap(
         matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data[None], dense[None, :, -1]
     )
 
 
-def solve(free, terms, links=0, products=0):
-    size = free + links
+def solve(free, terms, auxiliaries=0, products=0):
+    size = free + auxiliaries
     layouts = [Layout((Variable("w", (count,)),)) for count in (free, size)]
     outputs = rows(np.eye(size, size + 1))
-    statement = Quadratic(layouts[0], links, products, rows(terms), np.zeros(1), layouts[1], outputs, True)
-    return Solver(statement).posterior(statement)[0]
+    statement = Quadratic(
+        layouts[0], auxiliaries, products, rows(terms), np.zeros(1), layouts[1], outputs, True
+    )
+    return Solver(statement).posterior(statement)
 
 
 @settings(max_examples=25)
 @given(st.integers(0, 10**6), st.sampled_from([3, 40, 400]), st.booleans(), st.booleans(), st.integers(0, 2))
 def test_random_patterns_equal_dense_algebra(seed, free, linked, crossed, hubs):
     rng = np.random.default_rng(seed)
-    links, products = linked * free, crossed * free
-    size, order = free + links, rng.permutation(free)
+    auxiliaries, products = linked * free, crossed * free
+    size, order = free + auxiliaries, rng.permutation(free)
 
     def local(count):
-        """Rows that each touch a few neighbours, in a shuffled order, and the hubs."""
+        """AffineMap that each touch a few neighbours, in a shuffled order, and the hubs."""
         dense = np.zeros((count, size + 1))
         near = (rng.integers(free, size=(count, 1)) + rng.integers(3, size=(count, 3))) % free
         columns = np.where(linked & (rng.random(near.shape) < 0.3), free + near, order[near])
@@ -41,16 +43,16 @@ def test_random_patterns_equal_dense_algebra(seed, free, linked, crossed, hubs):
         dense[:, [*range(hubs), size]] = rng.normal(size=(count, hubs + 1))
         return dense
 
-    definitions = 0.9 * np.eye(links, size + 1, free - 1)
-    definitions[np.arange(links), order[:links]] = 1
-    definitions[:, -1] = rng.normal(size=links)
+    definitions = 0.9 * np.eye(auxiliaries, size + 1, free - 1)
+    definitions[np.arange(auxiliaries), order[:auxiliaries]] = 1
+    definitions[:, -1] = rng.normal(size=auxiliaries)
     residuals, left, right = (
         np.vstack([np.eye(free, size + 1), local(2 * free)]),
         local(products),
         local(products),
     )
     left *= 1e-2 / (1 + hubs * free) ** 0.5
-    exact = solve(free, np.vstack([definitions, residuals, left, right]), links, products)
+    exact = solve(free, np.vstack([definitions, residuals, left, right]), auxiliaries, products)
 
     # [w, 1] as a function of [free entries, 1]
     system = np.eye(size + 1)

@@ -5,8 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import truepost
-from truepost.from_pymc.graphs import Graphs
-from truepost.from_pymc.reading import read
+from truepost.from_pymc.parse import parse_model
 
 STEPS = {
     "shift": lambda xp, a, s: a - 1.3,
@@ -37,4 +36,4 @@ def test_no_pole_inside_the_support_is_accepted(steps, support):
     with pm.Model() as model:
         pm.Normal("y", 1 / (chain(pt, pm.Uniform("s", *support)) - inner), observed=1.0)
     with np.testing.assert_raises_regex(truepost.NotExactError, "may hide"):
-        read(Graphs(model))
+        parse_model(model)

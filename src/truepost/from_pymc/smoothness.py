@@ -1,10 +1,10 @@
-"""Finds, from how an array is computed, what a finite search over the scalars could miss.
+"""Finds, from how an array is computed, what a finite search over the hyperparameters could miss.
 
-A feature much narrower than the search's spacing takes a zero inside the support, where terms cancel, and
-then an operation that sharpens it. So each entry is bounded over the whole support, by interval arithmetic.
-Squaring an entry that crosses zero, or adding opposed functions of one scalar, makes it *turn* at an unknown
-place. The log density may do that once, as it does to every residual; nothing may build on a turn.
-Matrix factorisations are taken on trust: their bounds are NaN, which crosses nothing.
+A peak much narrower than the search's spacing takes a zero inside the support, where terms cancel, and then
+an operation that sharpens it. So each entry is bounded over the whole support, by interval arithmetic.
+Squaring an entry that crosses zero, or adding opposed functions of one hyperparameter, gives it a turning
+point at an unknown place. The log density may have one, as every squared residual does; nothing may be
+built on one. Matrix factorisations are taken on trust: their bounds are NaN, which crosses nothing.
 """
 
 from dataclasses import dataclass, replace
@@ -14,8 +14,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from truepost.from_pymc import varying
-from truepost.from_pymc.varying import Numbers, Tape, Varying
+from truepost.from_pymc import parametric
+from truepost.from_pymc.parametric import Numbers, Parametric, Tape
 from truepost.layout import Array
 
 LINEAR = {"Move", "Add", "Sum"}
@@ -34,7 +34,7 @@ TURN = "builds on a polynomial or other turning function of"
 
 
 @dataclass(frozen=True, eq=False)
-class _Traits:
+class _Behaviour:
     bounds: Array  # (2, size)
     involves: frozenset[int] = frozenset()
     turns: bool = False
@@ -45,22 +45,22 @@ class _Traits:
         return (self.bounds[0] < 0) & (self.bounds[1] > 0)
 
 
-_known: WeakKeyDictionary[Varying, _Traits] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Parametric, _Behaviour] = WeakKeyDictionary()
 
 
 @np.errstate(all="ignore")
 def hazard(numbers: Numbers, may_turn: bool) -> str | None:
-    """What the array does to a scalar that may hide a wall, a step or a mode."""
-    if not isinstance(numbers, Varying):
+    """What the array does to a hyperparameter that may hide a hard bound, a step or a narrow mode."""
+    if not isinstance(numbers, Parametric):
         return None
-    for step in varying.steps([numbers], skipped=_known):
+    for step in parametric.steps([numbers], skipped=_known):
         _known[step] = _of_step(step) if step.function else _of_single_power(step)
-    traits = _known[numbers]
-    return traits.hazard or (TURN if traits.turns and not may_turn else None)
+    behaviour = _known[numbers]
+    return behaviour.hazard or (TURN if behaviour.turns and not may_turn else None)
 
 
-def _of_single_power(step: Varying) -> _Traits:
-    exponents, reference = varying.single_power(step) or (), step.reference
+def _of_single_power(step: Parametric) -> _Behaviour:
+    exponents, reference = parametric.single_power(step) or (), step.reference
     factor, involves, has_pole = np.ones((2, 1)), set(), False
     for index, (exponent, value, ends) in enumerate(
         zip(exponents, reference.values, reference.supports, strict=False)
@@ -71,22 +71,25 @@ def _of_single_power(step: Varying) -> _Traits:
             extremes = np.r_[ends, np.clip(0, *ends)][:, None] / value + 0.0  # no negative zero
             factor = _times(factor, _hull(extremes**exponent))
     bounds = _times(factor, step.example[None].astype(float))
-    return _Traits(bounds, frozenset(involves), hazard="divides by a zero of" if has_pole else None)
+    return _Behaviour(bounds, frozenset(involves), hazard="divides by a zero of" if has_pole else None)
 
 
-def _of_step(step: Varying) -> _Traits:
+def _of_step(step: Parametric) -> _Behaviour:
     parts = [
-        _known[a] if isinstance(a, Varying) else _Traits(np.array([a, a], float)) for a in step.arguments
+        _known[a] if isinstance(a, Parametric) else _Behaviour(np.array([a, a], float))
+        for a in step.arguments
     ]
     involves = frozenset[int]().union(*(part.involves for part in parts))
     found = next((part.hazard for part in parts if part.hazard), None) or _own_hazard(step, parts)
     if found:
-        return _Traits(np.full((2, len(step)), np.nan), involves, hazard=found)
-    turns = (any(part.turns for part in parts) or _turns(step, parts)) and not _is_dome(step, parts)
-    return _Traits(_bounds(step, parts), involves, turns)
+        return _Behaviour(np.full((2, len(step)), np.nan), involves, hazard=found)
+    turns = (any(part.turns for part in parts) or _turns(step, parts)) and not _is_constant_minus_square(
+        step, parts
+    )
+    return _Behaviour(_bounds(step, parts), involves, turns)
 
 
-def _own_hazard(step: Varying, parts: list[_Traits]) -> str | None:
+def _own_hazard(step: Parametric, parts: list[_Behaviour]) -> str | None:
     name, first, argument = step.operation, parts[0], step.arguments[0]
     applied = f"applies {name.lower()} to"
     if name in SIGNED and (first.bounds[0] >= 0).all():
@@ -98,36 +101,38 @@ def _own_hazard(step: Varying, parts: list[_Traits]) -> str | None:
         return TURN if is_built_on else None
     if name in LINEAR:
         return None
-    if name in SATURATING and (first.turns or varying.has_several_powers(argument)):
+    if name in SATURATING and (first.turns or parametric.has_several_powers(argument)):
         return f"{applied} a polynomial or other turning function of"
     if any(part.turns for part in parts):
         return TURN
-    if name in SATURATING and isinstance(argument, Varying) and _is_steep(name, argument, first):
+    if name in SATURATING and isinstance(argument, Parametric) and _is_steep(name, argument, first):
         return f"{applied} a steep function of"
-    if name in SINGULAR and isinstance(argument, Varying) and not _is_whole_power(step):
+    if name in SINGULAR and isinstance(argument, Parametric) and not _is_whole_power(step):
         shift = float(name == "Log1p")
         if replace(first, bounds=first.bounds + shift).crosses.any() or _dips(argument, first, shift):
             return "has a pole or a kink at a zero of a function of"
     return None
 
 
-def _is_whole_power(step: Varying) -> bool:
+def _is_whole_power(step: Parametric) -> bool:
     exponents = step.arguments[-1]
-    if step.operation != "Pow" or isinstance(exponents, Varying):
+    if step.operation != "Pow" or isinstance(exponents, Parametric):
         return False
     return bool(((exponents >= 0) & (exponents % 1 == 0)).all())
 
 
-def _is_steep(name: str, argument: Varying, traits: _Traits) -> bool:
-    if name.startswith("Exp") and varying.single_power(argument) in ((1, 0), (0, 1)):
+def _is_steep(name: str, argument: Parametric, behaviour: _Behaviour) -> bool:
+    if name.startswith("Exp") and parametric.single_power(argument) in ((1, 0), (0, 1)):
         return False  # the log of a scale
-    has_zero = traits.crosses | (argument.powers is not None and bool(_signed_scalars(argument, traits)))
+    has_zero = behaviour.crosses | (
+        argument.powers is not None and bool(_signed_hyperparameters(argument, behaviour))
+    )
     return bool(has_zero.any() and np.abs(_at_usual(argument)[:, has_zero]).max() > STEEP)
 
 
-def _dips(argument: Varying, traits: _Traits, shift: float) -> bool:
-    """Whether it all but vanishes where a scalar passes through zero, as s² + ε does."""
-    if argument.powers is None or not (signed := _signed_scalars(argument, traits)):
+def _dips(argument: Parametric, behaviour: _Behaviour, shift: float) -> bool:
+    """Whether it all but vanishes where a hyperparameter passes through zero, as s² + ε does."""
+    if argument.powers is None or not (signed := _signed_hyperparameters(argument, behaviour)):
         return False
     origin = argument.reference.values.copy()
     origin[signed] = 0
@@ -135,34 +140,34 @@ def _dips(argument: Varying, traits: _Traits, shift: float) -> bool:
     return bool((np.abs(Tape([argument])(origin[None])[0] + shift) < DIP * usual).any())
 
 
-def _signed_scalars(numbers: Varying, traits: _Traits) -> list[int]:
+def _signed_hyperparameters(numbers: Parametric, behaviour: _Behaviour) -> list[int]:
     supports = numbers.reference.supports
-    return [index for index in traits.involves if supports[index, 0] < 0 < supports[index, 1]]
+    return [index for index in behaviour.involves if supports[index, 0] < 0 < supports[index, 1]]
 
 
-def _at_usual(numbers: Varying) -> Array:
+def _at_usual(numbers: Parametric) -> Array:
     return Tape([numbers])(numbers.reference.usual)[0]
 
 
-def _turns(step: Varying, parts: list[_Traits]) -> bool:
+def _turns(step: Parametric, parts: list[_Behaviour]) -> bool:
     name, first, last = step.operation, parts[0], parts[-1]
     if name == "Mul":
         # A single power is zero only at zero, where `_dips` and `_is_steep` look.
-        is_plain = any(varying.single_power(argument) is not None for argument in step.arguments)
+        is_plain = any(parametric.single_power(argument) is not None for argument in step.arguments)
         return not is_plain and bool(first.involves & last.involves and (first.crosses & last.crosses).any())
     if name == "Cosh" or _is_whole_power(step):
-        return varying.single_power(step.arguments[0]) is None and bool(first.crosses.any())
+        return parametric.single_power(step.arguments[0]) is None and bool(first.crosses.any())
     if name == "Prod":
         return bool(first.crosses.any())
     if name == "Dot" and first.crosses.any() and last.crosses.any():
-        return varying.has_several_powers(step)
+        return parametric.has_several_powers(step)
     if name in ("Dot", "CumOp"):
         is_linear = not (len(parts) == 2 and first.involves and last.involves)
-        return is_linear and any(map(varying.has_several_powers, step.arguments))
+        return is_linear and any(map(parametric.has_several_powers, step.arguments))
     if name not in ("Add", "Sum") or not first.involves & last.involves:
         return False
     # A sum over entries that are no polynomials is how a covariance whitens a curve such as exp(-kt).
-    if not varying.has_several_powers(step) and (name == "Sum" or step.powers is not None):
+    if not parametric.has_several_powers(step) and (name == "Sum" or step.powers is not None):
         return False
     assert step.function
     # For each sum, how many of its terms vary, and how many of those may be negative and positive.
@@ -173,15 +178,15 @@ def _turns(step: Varying, parts: list[_Traits]) -> bool:
     return bool(((terms > 1) & (negative > 0) & (positive > 0)).any())
 
 
-def _is_dome(step: Varying, parts: list[_Traits]) -> bool:
+def _is_constant_minus_square(step: Parametric, parts: list[_Behaviour]) -> bool:
     """c - f², as in a stationary variance. If it is never negative, it is the product (√c - f)(√c + f)."""
     if step.operation != "Add" or all(part.involves for part in parts):
         return False
-    steady, moving = sorted(parts, key=lambda part: len(part.involves))
-    return bool(((moving.bounds[1] == 0) & (steady.bounds[0] + moving.bounds[0] >= 0)).all())
+    constant, dependent = sorted(parts, key=lambda part: len(part.involves))
+    return bool(((dependent.bounds[1] == 0) & (constant.bounds[0] + dependent.bounds[0] >= 0)).all())
 
 
-def _bounds(step: Varying, parts: list[_Traits]) -> Array:
+def _bounds(step: Parametric, parts: list[_Behaviour]) -> Array:
     assert step.function
     name, arguments = step.operation, [part.bounds for part in parts]
     if name in LINEAR:

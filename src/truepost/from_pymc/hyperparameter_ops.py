@@ -1,4 +1,4 @@
-"""Operations on values that involve the scalars alone, and the powers of them that each gives."""
+"""Operations on values that involve the hyperparameters alone, and the powers of them that each gives."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from pytensor.graph.basic import Apply
 from pytensor.tensor.elemwise import Elemwise
 
-from truepost.from_pymc import matrices, varying
+from truepost.from_pymc import matrices, parametric
+from truepost.from_pymc.evaluate import Evaluator, perform
 from truepost.from_pymc.forms import Form, Shape, fixed
-from truepost.from_pymc.varying import CONSTANT, LOGARITHM, Numbers, Powers, Varying
-from truepost.from_pymc.walk import Walk, perform
+from truepost.from_pymc.parametric import CONSTANT, LOGARITHM, Numbers, Parametric, Powers
 
 # These break only at zero, which a value that keeps its sign never crosses.
 COMPARISONS = {"LT", "LE", "GT", "GE", "EQ", "NEQ", "Sign", "IsNan", "IsInf"}
@@ -31,60 +31,62 @@ def op_name(op: Any) -> str:
 def entrywise(node: Any, forms: Sequence[Form]) -> Form:
     """An Elemwise node on forms of one shape."""
     name, arguments = op_name(node.op), [form.offsets for form in forms]
-    if name == "Switch" and _is_squared_root(node):
-        return fixed(varying.power(varying.power(arguments[1], 0.5), 2), forms[0].shape)
-    moving = [argument for argument in arguments if isinstance(argument, Varying)]
-    steady = [argument for argument in arguments if not isinstance(argument, Varying)]
+    if name == "Switch" and _is_squared_sqrt(node):
+        return fixed(parametric.power(parametric.power(arguments[1], 0.5), 2), forms[0].shape)
+    dependent = [argument for argument in arguments if isinstance(argument, Parametric)]
+    constant = [parametric.example(a) for a in arguments if not isinstance(a, Parametric)]
     known: Powers = None
-    if len(moving) == 1 and varying.keeps_sign(moving[0]):
-        at_zero = all(((bound == 0) | np.isinf(bound)).all() for bound in steady)
+    if len(dependent) == 1 and parametric.keeps_sign(dependent[0]):
+        at_zero = all(((bound == 0) | np.isinf(bound)).all() for bound in constant)
         if name in COMPARISONS and at_zero:
             known = frozenset([CONSTANT])
         elif name in KINKED and at_zero:
-            known = moving[0].powers
+            known = dependent[0].powers
         elif name in ("Log", "Log2", "Log10"):
             known = frozenset([CONSTANT, LOGARITHM])
-    if name in ("EQ", "NEQ", "IsNan", "IsInf") and _asks_if_finite(moving, steady):
+    if name in ("EQ", "NEQ", "IsNan", "IsInf") and _asks_if_finite(dependent, constant):
         known = frozenset([CONSTANT])
     return fixed(
-        varying.compute(partial(_entrywise, _detached(node)), arguments, known, name), forms[0].shape
+        parametric.compute(partial(_entrywise, _detached(node)), arguments, known, name), forms[0].shape
     )
 
 
 def on_matrices(function: Callable[..., Any], forms: Sequence[Form], known: Powers, name: str) -> Form:
     """A function that broadcasts over leading axes."""
     shapes = [form.shape for form in forms]
-    shape = np.shape(function(*(varying.example(form.offsets).reshape(form.shape) for form in forms)))
+    shape = np.shape(function(*(parametric.example(form.offsets).reshape(form.shape) for form in forms)))
     return fixed(
-        varying.compute(partial(_stacked, function, shapes), [f.offsets for f in forms], known, name), shape
+        parametric.compute(partial(_stacked, function, shapes), [f.offsets for f in forms], known, name),
+        shape,
     )
 
 
 def matrix_powers(name: str, arguments: Sequence[Numbers]) -> Powers:
     """The powers in the result of one of `matrices.stacked`."""
     if name == "Dot":
-        return varying.product_powers(*map(varying.powers, arguments))
-    if varying.single_power(arguments[0]) is None:
+        return parametric.product_powers(*map(parametric.powers, arguments))
+    if parametric.single_power(arguments[0]) is None:
         return None
-    known = varying.raised_powers(arguments[0], {"Cholesky": 0.5, "CholeskySolve": -2}.get(name, -1))
-    return known if len(arguments) == 1 else varying.product_powers(known, varying.powers(arguments[1]))
+    known = parametric.raised_powers(arguments[0], {"Cholesky": 0.5, "CholeskySolve": -2}.get(name, -1))
+    return known if len(arguments) == 1 else parametric.product_powers(known, parametric.powers(arguments[1]))
 
 
 def any_other(node: Any, inputs: Sequence[Any]) -> list[Form]:
-    """A node that is evaluated afresh for each value of the scalars."""
+    """A node that is evaluated afresh for each value of the hyperparameters."""
     forms = {place: value for place, value in enumerate(inputs) if isinstance(value, Form)}
-    steady = [None if place in forms else value for place, value in enumerate(inputs)]
-    run = partial(_run, _detached(node), steady, {place: form.shape for place, form in forms.items()})
+    constant = [None if place in forms else value for place, value in enumerate(inputs)]
+    run = partial(_run, _detached(node), constant, {place: form.shape for place, form in forms.items()})
     arguments = [form.offsets for form in forms.values()]
     return [
         fixed(
-            varying.compute(partial(_each, run, index), arguments, None, op_name(node.op)), np.shape(result)
+            parametric.compute(partial(_each, run, index), arguments, None, op_name(node.op)),
+            np.shape(result),
         )
-        for index, result in enumerate(run(*map(varying.example, arguments)))
+        for index, result in enumerate(run(*map(parametric.example, arguments)))
     ]
 
 
-def _is_squared_root(node: Any) -> bool:
+def _is_squared_sqrt(node: Any) -> bool:
     """PyTensor rewrites sqrt(a)² as switch(a ≥ 0, a, NaN)."""
     condition, value, otherwise = node.inputs
     test = condition.owner
@@ -94,10 +96,12 @@ def _is_squared_root(node: Any) -> bool:
     return not np.any(zero) and bool(np.isnan(nan).all())
 
 
-def _asks_if_finite(moving: list[Varying], steady: list[NDArray[Any]]) -> bool:
+def _asks_if_finite(dependent: list[Parametric], constant: list[NDArray[Any]]) -> bool:
     """Powers and logarithms are finite everywhere but at zero, so the answer is the example's."""
     return (
-        len(moving) == 1 and moving[0].powers is not None and all(np.isinf(bound).all() for bound in steady)
+        len(dependent) == 1
+        and dependent[0].powers is not None
+        and all(np.isinf(bound).all() for bound in constant)
     )
 
 
@@ -111,7 +115,8 @@ def _node(op: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> Any:
 
 
 def _entrywise(operation: Operation, *arguments: NDArray[Any]) -> NDArray[Any]:
-    return perform(_node(*operation), np.broadcast_arrays(*arguments))[0]
+    shape = np.broadcast_shapes(*(argument.shape for argument in arguments))
+    return perform(_node(*operation), [np.broadcast_to(argument, shape) for argument in arguments])[0]
 
 
 def _stacked(function: Callable[..., Any], shapes: Sequence[Shape], *arguments: NDArray[Any]) -> NDArray[Any]:
@@ -120,12 +125,12 @@ def _stacked(function: Callable[..., Any], shapes: Sequence[Shape], *arguments: 
 
 
 def _run(
-    operation: Operation, steady: list[Any], shapes: dict[int, Shape], *arguments: NDArray[Any]
+    operation: Operation, constant: list[Any], shapes: dict[int, Shape], *arguments: NDArray[Any]
 ) -> list[Any]:
-    inputs = list(steady)
+    inputs = list(constant)
     for (place, shape), argument in zip(shapes.items(), arguments, strict=True):
         inputs[place] = argument.reshape(shape)
-    return Walk({}).apply(_node(*operation), inputs)
+    return Evaluator({}).apply(_node(*operation), inputs)
 
 
 def _each(run: Callable[..., list[Any]], index: int, *arguments: NDArray[Any]) -> NDArray[Any]:

@@ -20,7 +20,7 @@ from truepost.from_pymc import matrices
 from truepost.from_pymc.forms import Refusal
 
 
-class Walk:
+class Evaluator:
     """Evaluates variables, given the values of some. A subclass may admit values that are not arrays."""
 
     def __init__(self, values: Mapping[Any, Any]) -> None:
@@ -51,9 +51,9 @@ class Walk:
 
     def inner(self, inputs: Sequence[Any], values: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
         """Evaluates another graph."""
-        walk = copy.copy(self)
-        walk.values = dict(zip(inputs, values, strict=True))
-        return [walk(output) for output in outputs]
+        evaluator = copy.copy(self)
+        evaluator.values = dict(zip(inputs, values, strict=True))
+        return [evaluator(output) for output in outputs]
 
     def apply(self, node: Any, inputs: list[Any]) -> list[Any]:
         op = node.op

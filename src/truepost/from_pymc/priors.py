@@ -1,4 +1,4 @@
-"""A model's variables: their shapes and labels, and the priors that a scalar may have."""
+"""The priors that a hyperparameter may have, and the support that each gives it."""
 
 import math
 from typing import Any
@@ -9,17 +9,13 @@ from pymc.distributions import continuous
 from pymc.distributions.distribution import support_point
 from pymc.distributions.transforms import IntervalTransform, LogExpM1, LogOddsTransform, LogTransform
 from pymc.distributions.truncated import TruncatedRV
-from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.basic import NormalRV
-from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type import TensorType
-from pytensor.tensor.type_other import NoneTypeT
 
-from truepost.from_pymc.forms import Refusal, Shape
-from truepost.from_pymc.walk import Walk
-from truepost.layout import Variable
-from truepost.models.conditional import Scalar
+from truepost.from_pymc.evaluate import Evaluator
+from truepost.from_pymc.forms import Refusal
+from truepost.models.hyperparameter import Hyperparameter
 
 # Laplace is left out, for quadrature cannot vouch for its error across a kink.
 ON_THE_LINE = ("Normal", "StudentT", "Cauchy", "Logistic", "Gumbel", "Flat")
@@ -35,15 +31,16 @@ _FAMILIES = {getattr(continuous, name).rv_type: name for name in (*SUPPORTS, *BO
 
 
 def family(rv: Any) -> str | None:
-    """The name of the variable's distribution, if a scalar may have it as its prior."""
+    """The name of the variable's distribution, if a hyperparameter may have it as its prior."""
     op = rv.owner.op
     if isinstance(op, TruncatedRV):
         return "Truncated" if type(op.base_rv_op) in _FAMILIES else None
     return _FAMILIES.get(type(op))
 
 
-def distribution_name(rv: Any) -> str:
-    return family(rv) or type(rv.owner.op).__name__.removesuffix("RV")
+def title(rv: Any) -> str:
+    """The variable and its distribution, as in "y (Normal)"."""
+    return f"{rv.name} ({family(rv) or type(rv.owner.op).__name__.removesuffix('RV')})"
 
 
 def parameters(rv: Any) -> list[Any]:
@@ -51,57 +48,25 @@ def parameters(rv: Any) -> list[Any]:
     return [p for p in rv.owner.inputs if isinstance(p.type, TensorType) and p.ndim == 0]
 
 
-def shape_of(rv: Any, walk: Walk) -> Shape:
-    """Found without drawing. The walk holds stand-ins for the variables before this one."""
-    if None not in rv.type.shape:
-        return rv.type.shape
-    op = rv.owner.op
-    if isinstance(op, RandomVariable) and not op.ndim_supp:
-        size = op.size_param(rv.owner)
-        if not isinstance(size.type, NoneTypeT):
-            return tuple(walk(size).tolist())
-    return tuple(walk(rewrite_graph(rv.shape, include=("ShapeOpt", "canonicalize"), clone=True)).tolist())
-
-
-def labelled(model: Any, name: str, shape: Shape) -> Variable:
-    dims = tuple(model.named_vars_to_dims.get(name, ()))
-    if len(dims) != len(shape):
-        return Variable(name, shape)
-    coords = {
-        dim: tuple(map(_plain_label, labels))
-        for dim, length in zip(dims, shape, strict=True)
-        if (labels := model.coords.get(dim)) is not None and len(labels) == length
-    }
-    return Variable(name, shape, dims, coords)
-
-
-def _plain_label(label: Any) -> Any:
-    label = label.item() if isinstance(label, np.number) else label
-    return label if isinstance(label, int | float) else str(label)
-
-
-def as_scalar(rv: Any, model: Any, walk: Walk) -> Scalar:
-    """The scalar's support, and where to start the search. The walk holds the scalars before this one."""
+def as_hyperparameter(rv: Any, model: Any, evaluator: Evaluator) -> Hyperparameter:
+    """Its support, and where to start the search. The evaluator holds the hyperparameters before this one."""
     lower, upper = _support(rv.owner.op, parameters(rv))
     low, high = _range(model.rvs_to_transforms[rv], rv)
     lower, upper = max(lower, low, 0.0 if _is_an_sd(rv, model) else -math.inf), min(upper, high)
     if not lower < upper:
         raise Refusal("its support is empty")
-    spread = float(walk(parameters(rv)[-1])) if family(rv) in ON_THE_LINE[:-1] else 1.0
-    guesses = (float(walk(support_point(rv))), (lower + upper) / 2, lower + spread, upper - spread, 0.0)
-    return Scalar(rv.name, lower, upper, next(g for g in guesses if lower < g < upper), spread)
+    width = float(evaluator(parameters(rv)[-1])) if family(rv) in ON_THE_LINE[:-1] else 1.0
+    guesses = (float(evaluator(support_point(rv))), (lower + upper) / 2, lower + width, upper - width, 0.0)
+    return Hyperparameter(rv.name, lower, upper, next(g for g in guesses if lower < g < upper), width)
 
 
-def moved(scalar: Scalar, move: float) -> float:
-    """The typical value, moved on the log or logit scale where the scalar has bounds."""
-    below, above = scalar.typical - scalar.lower, scalar.upper - scalar.typical
-    if math.isinf(below):
-        return (
-            scalar.typical + move * scalar.spread
-            if math.isinf(above)
-            else scalar.upper - above * math.exp(move)
-        )
-    return scalar.lower + (1 + below / above) / (math.exp(-move) / below + 1 / above)
+def moved(hyperparameter: Hyperparameter, move: float) -> float:
+    """The typical value, moved by so many prior widths, or on the log or logit scale where it has bounds."""
+    if math.isinf(hyperparameter.lower) and math.isinf(hyperparameter.upper):
+        return hyperparameter.typical + move * hyperparameter.spread
+    return float(
+        hyperparameter.constrain(hyperparameter.unconstrain(np.array(hyperparameter.typical)) + move)
+    )
 
 
 def _is_an_sd(rv: Any, model: Any) -> bool:
@@ -135,7 +100,7 @@ def _range(transform: Any, rv: Any) -> tuple[float, float]:
 
 def _bounds(bounds: Any) -> tuple[float, float]:
     try:
-        lower, upper = (float(Walk({})(pt.as_tensor(bound))) for bound in bounds)
+        lower, upper = (float(Evaluator({})(pt.as_tensor(bound))) for bound in bounds)
     except Refusal:
         raise Refusal("its bounds depend on another variable") from None
     return lower, upper

@@ -1,7 +1,8 @@
 """Kernels for a sparse upper-triangular R with R w = S ε, where ε ~ N(0, I) and S is diagonal, of 0 and 1.
 
-Row j holds its diagonal first and last the column n, an offset, which only `centres` reads. The columns of a
-row are tied to each other in the later rows, as elimination leaves them.
+Row j holds its diagonal first, and last the column n, an offset, which is not read here. The columns of a
+row are tied to each other in the later rows, as elimination leaves them. `is_free` is the diagonal of S.
+`factors` holds K versions of R, and version k acts on blocks[k], of shape (n, m).
 """
 
 import numpy as np
@@ -27,77 +28,98 @@ def find(pattern: Pattern, row: int, column: int) -> int:
 
 
 @kernel
-def centres(pattern: Pattern, factors: Array) -> Array:
-    """For each of K factors, the w at which every row and its offset sum to zero."""
-    starts, columns = pattern
-    n = len(starts) - 2
-    w = np.ones((len(factors), n + 1))
-    for k in range(len(factors)):
-        for j in range(n - 1, -1, -1):
-            total = 0.0
-            for q in range(starts[j] + 1, starts[j + 1]):
-                total -= factors[k, q] * w[k, columns[q]]
-            w[k, j] = total / factors[k, starts[j]]
-    return w[:, :n]
-
-
-@kernel
-def solve(pattern: Pattern, R: Array, block: Array) -> None:
-    """block ← R⁻¹ block"""
-    starts, columns = pattern
-    for j in range(len(block) - 1, -1, -1):
-        row = block[j]
-        for q in range(starts[j] + 1, starts[j + 1] - 1):
-            value, later = R[q], block[columns[q]]
-            for c in range(len(row)):
-                row[c] -= value * later[c]
-        for c in range(len(row)):
-            row[c] /= R[starts[j]]
-
-
-@kernel
-def solve_transposed(pattern: Pattern, R: Array, block: Array) -> None:
-    """block ← R⁻ᵀ block"""
-    starts, columns = pattern
-    for j in range(len(block)):
-        row, empty = block[j], True
-        for c in range(len(row)):
-            row[c] /= R[starts[j]]
-            empty &= row[c] == 0
-        if empty:
-            continue
-        for q in range(starts[j] + 1, starts[j + 1] - 1):
-            value, later = R[q], block[columns[q]]
-            for c in range(len(row)):
-                later[c] -= value * row[c]
-
-
-@kernel
-def variances(
-    pattern: Pattern, factors: Array, noisy: Array, rows: Pattern, coefficients: Array, wanted: Indices
-) -> Array:
-    """|S R⁻ᵀ g|² for the wanted rows g, in K versions. It is a sum of squares, so nothing cancels."""
-    out = np.zeros((len(factors), len(wanted)))
-    for first in range(0, len(wanted), BLOCK):
-        block = np.empty((len(noisy), min(BLOCK, len(wanted) - first)))
-        for k in range(len(factors)):
-            block[:] = 0.0
-            for c in range(block.shape[1]):
-                for q in range(rows[0][wanted[first + c]], rows[0][wanted[first + c] + 1]):
-                    block[rows[1][q], c] += coefficients[k, q]
-            solve_transposed(pattern, factors[k], block)
-            for j in range(len(noisy)):
-                for c in range(block.shape[1]):
-                    out[k, first + c] += noisy[j] * block[j, c] ** 2
+def multiply(rows: Pattern, coefficients: Array, blocks: Array) -> Array:
+    """G block, for any sparse G."""
+    starts, columns = rows
+    out = np.zeros((len(blocks), len(starts) - 1, blocks.shape[2]))
+    for k in range(len(blocks)):
+        for i in range(len(starts) - 1):
+            for q in range(starts[i], starts[i + 1]):
+                value, j = coefficients[k, q], columns[q]
+                for c in range(blocks.shape[2]):
+                    out[k, i, c] += value * blocks[k, j, c]
     return out
 
 
 @kernel
-def _selected_inverse(pattern: Pattern, R: Array, noisy: Array) -> Array:
+def solve(pattern: Pattern, factors: Array, blocks: Array) -> None:
+    """block ← R⁻¹ block"""
+    starts, columns = pattern
+    for k in range(len(blocks)):
+        R, block = factors[k], blocks[k]
+        for j in range(len(block) - 1, -1, -1):
+            for q in range(starts[j] + 1, starts[j + 1] - 1):
+                value, later = R[q], columns[q]
+                for c in range(block.shape[1]):
+                    block[j, c] -= value * block[later, c]
+            pivot = R[starts[j]]
+            for c in range(block.shape[1]):
+                block[j, c] /= pivot
+
+
+@kernel
+def solve_transposed(pattern: Pattern, factors: Array, blocks: Array) -> None:
+    """block ← R⁻ᵀ block"""
+    starts, columns = pattern
+    for k in range(len(blocks)):
+        R, block = factors[k], blocks[k]
+        for j in range(len(block)):
+            row, empty = block[j], True
+            for c in range(len(row)):
+                row[c] /= R[starts[j]]
+                empty &= row[c] == 0
+            if empty:
+                continue
+            for q in range(starts[j] + 1, starts[j + 1] - 1):
+                value, later = R[q], block[columns[q]]
+                for c in range(len(row)):
+                    later[c] -= value * row[c]
+
+
+@kernel
+def whiten(pattern: Pattern, factors: Array, is_free: Array, blocks: Array) -> Array:
+    """R block, once the block's auxiliary rows, which come as zeros, have been filled in from the others."""
+    starts, columns = pattern
+    out = np.zeros(blocks.shape)
+    for k in range(len(blocks)):
+        R, block, white = factors[k], blocks[k], out[k]
+        for j in range(len(block) - 1, -1, -1):
+            for q in range(starts[j], starts[j + 1] - 1):
+                value, later = R[q], columns[q]
+                for c in range(block.shape[1]):
+                    white[j, c] += value * block[later, c]
+            if not is_free[j]:
+                for c in range(block.shape[1]):
+                    block[j, c] = -white[j, c]
+    return out
+
+
+@kernel
+def variances(
+    pattern: Pattern, factors: Array, is_free: Array, rows: Pattern, coefficients: Array, wanted: Indices
+) -> Array:
+    """|S R⁻ᵀ g|² for the wanted rows g, in K versions. It is a sum of squares, so nothing cancels."""
+    out = np.zeros((len(factors), len(wanted)))
+    for first in range(0, len(wanted), BLOCK):
+        block = np.empty((1, len(is_free), min(BLOCK, len(wanted) - first)))
+        for k in range(len(factors)):
+            block[:] = 0.0
+            for c in range(block.shape[2]):
+                for q in range(rows[0][wanted[first + c]], rows[0][wanted[first + c] + 1]):
+                    block[0, rows[1][q], c] += coefficients[k, q]
+            solve_transposed(pattern, factors[k : k + 1], block)
+            for j in range(len(is_free)):
+                for c in range(block.shape[2]):
+                    out[k, first + c] += is_free[j] * block[0, j, c] ** 2
+    return out
+
+
+@kernel
+def _selected_inverse(pattern: Pattern, R: Array, is_free: Array) -> Array:
     """Cov(w) on the pattern of R, by Takahashi's recursion. NaN from where cancellation spoils it."""
     starts, columns = pattern
     cov = np.zeros(len(R))
-    for j in range(len(noisy) - 1, -1, -1):
+    for j in range(len(is_free) - 1, -1, -1):
         first, last = starts[j], starts[j + 1] - 1
         bound = 0.0
         for a in range(first + 1, last):
@@ -109,7 +131,7 @@ def _selected_inverse(pattern: Pattern, R: Array, noisy: Array) -> Array:
                     q += 1
                 cov[a] -= R[b] * cov[q]
                 cov[b] -= R[a] * cov[q]
-        total = noisy[j]
+        total = is_free[j]
         for a in range(first + 1, last):
             cov[a] /= R[first]
             total -= R[a] * cov[a] * R[first]
@@ -121,7 +143,7 @@ def _selected_inverse(pattern: Pattern, R: Array, noisy: Array) -> Array:
 def selected_covariances(
     pattern: Pattern,
     factors: Array,
-    noisy: Array,
+    is_free: Array,
     rows: Pattern,
     coefficients: Array,
     firsts: Indices,
@@ -130,7 +152,7 @@ def selected_covariances(
     """gᵀ Cov(w) h for pairs of rows. NaN where that needs an entry off the pattern, or may have cancelled."""
     out = np.empty((len(factors), len(firsts)))
     for k in range(len(factors)):
-        cov = _selected_inverse(pattern, factors[k], noisy)
+        cov = _selected_inverse(pattern, factors[k], is_free)
         out[k] = _from_selected(pattern, cov, rows, coefficients[k], firsts, seconds)
     return out
 

@@ -1,16 +1,16 @@
-"""Sparse QR by Givens rotations (George and Heath), extended to links and to products.
+"""Sparse QR by Givens rotations (George and Heath 1980), extended to auxiliary variables and to products.
 
 The cost |R w|² + wᵀ H w is reduced one variable at a time. R takes the residuals; H, on the same pattern,
-takes the products, and stays zero without them. A link is substituted, and leaves its definition as its row.
-All indices are places in the order of elimination, and the last variable is the number 1.
+takes the products, and stays zero without them. An auxiliary is substituted, and leaves its definition as
+its row. All indices are places in the order of elimination, and the last variable is the number 1.
 """
 
 import math
 
 import numpy as np
 
-from truepost.exact.sparse.triangle import Pattern, find
 from truepost.kernels import kernel
+from truepost.kernels.sparse_triangular import Pattern, find
 from truepost.layout import Array, Indices
 
 SMALLEST_NORMAL = float(np.finfo(float).tiny)
@@ -23,10 +23,13 @@ def factorise(
     coefficients: Array,
     offsets: Array,
     arrivals: Pattern,
-    link_rows: Indices,
+    definitions: Indices,
     products: int,
 ) -> tuple[Array, Array]:
-    """The K factors and least costs. `arrivals` lists the residuals by their first column."""
+    """The K factors and least costs.
+
+    `arrivals` lists the residuals by their first column. `definitions` has each auxiliary's row, or else -1.
+    """
     starts, columns = pattern
     n = len(starts) - 2
     factors, costs = np.zeros((len(offsets), len(columns))), np.empty(len(offsets))
@@ -41,8 +44,8 @@ def factorise(
                 _rotate(pattern, R, work, j)
             if j == n:
                 break
-            if link_rows[j] >= 0:
-                _scatter(rows, coefficients[k], offsets[k], link_rows[j], work)
+            if definitions[j] >= 0:
+                _scatter(rows, coefficients[k], offsets[k], definitions[j], work)
                 for q in range(starts[j] + 1, starts[j + 1]):
                     slope = work[columns[q]]
                     work[columns[q]] = R[q] + R[starts[j]] * slope
@@ -50,7 +53,7 @@ def factorise(
                 R[starts[j]] = 1.0
                 _rotate(pattern, R, work, columns[starts[j] + 1])
             if products:
-                _absorb(pattern, R, H, j, link_rows[j] >= 0)
+                _absorb(pattern, R, H, j, definitions[j] >= 0)
         costs[k] = R[-1] ** 2 + (H[-1] if products else 0.0)
     return factors, costs
 
@@ -104,7 +107,7 @@ def _expand(
 
 
 @kernel
-def _absorb(pattern: Pattern, R: Array, H: Array, j: int, is_link: bool) -> None:
+def _absorb(pattern: Pattern, R: Array, H: Array, j: int, is_auxiliary: bool) -> None:
     """Moves row j of H into row j of R, and passes the remainder on to the later rows of H."""
     starts, columns = pattern
     first, last = starts[j], starts[j + 1]
@@ -114,7 +117,7 @@ def _absorb(pattern: Pattern, R: Array, H: Array, j: int, is_link: bool) -> None
         touched |= value != 0
     if not touched:
         return
-    if not is_link:
+    if not is_auxiliary:
         pivot = math.sqrt(old[0] ** 2 + own[0])
         for a in range(last - first):
             R[first + a] = (old[0] * old[a] + own[a]) / pivot
@@ -123,7 +126,7 @@ def _absorb(pattern: Pattern, R: Array, H: Array, j: int, is_link: bool) -> None
         for b in range(a, last - first):
             while columns[q] != columns[first + b]:
                 q += 1
-            if is_link:
+            if is_auxiliary:
                 H[q] += own[0] * old[a] * old[b] - own[a] * old[b] - own[b] * old[a]
             else:
                 H[q] += old[a] * old[b] - R[first + a] * R[first + b]

@@ -1,7 +1,8 @@
-"""Flat arrays that vary with the model's one or two scalars, and the arithmetic that builds them.
+"""Flat arrays of coefficients, which may depend on the model's hyperparameters, and their arithmetic.
 
-An array that does not vary is a plain NumPy array. One that does records how to compute it for many values
-of the scalars at once, and what has been established about the way it varies.
+Sums and products of constants keep twice float64's digits, so that (y - x) / sd stays exact where y is huge
+beside sd. An array that depends on hyperparameters records how to compute it for many of their values at
+once, and which of their powers it holds.
 """
 
 import itertools
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from truepost.kernels.double_double import DoubleDouble
 from truepost.layout import Array, Indices
 
 # (p, q) stands for s^p t^q, and LOGARITHM for log s or log t.
@@ -28,7 +30,7 @@ _serial = itertools.count()
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """The scalars' values, none of them zero, at which every array keeps an example.
+    """The hyperparameters' values, none of them zero, at which every array keeps an example.
 
     `supports` has the two ends of each scalar, and `usual` two rows of values about a prior's width away.
     """
@@ -39,8 +41,8 @@ class Reference:
 
 
 @dataclass(frozen=True, eq=False)
-class Varying:
-    """`function(*arguments)`, on arrays with a leading axis over values of the scalars.
+class Parametric:
+    """`function(*arguments)`, on arrays with a leading axis over values of the hyperparameters.
 
     Every entry is a linear combination of `powers`, unless that is None. `operation` names the function.
     An array of a single power needs neither: it is a multiple of its example.
@@ -51,34 +53,43 @@ class Varying:
     powers: Powers
     operation: str = ""
     function: Callable[..., NDArray[Any]] | None = None
-    arguments: tuple["Numbers", ...] = ()
+    arguments: tuple["NDArray[Any] | Parametric", ...] = ()
     serial: int = field(default_factory=_serial.__next__)
 
     def __len__(self) -> int:
         return len(self.example)
 
 
-type Numbers = NDArray[Any] | Varying
+type Numbers = NDArray[Any] | DoubleDouble | Parametric
 
 
-def scalar(reference: Reference, index: int) -> Varying:
+def hyperparameter(reference: Reference, index: int) -> Parametric:
     power = (1.0, 0.0) if index == 0 else (0.0, 1.0)
-    return Varying(reference, reference.values[[index]], frozenset([power]))
+    return Parametric(reference, reference.values[[index]], frozenset([power]))
 
 
 def example(numbers: Numbers) -> NDArray[Any]:
-    return numbers.example if isinstance(numbers, Varying) else numbers
+    if isinstance(numbers, Parametric):
+        return numbers.example
+    return numbers.high if isinstance(numbers, DoubleDouble) else numbers
+
+
+def same(first: Numbers, second: Numbers) -> bool:
+    if first is second or isinstance(first, Parametric) or isinstance(second, Parametric):
+        return first is second
+    a, b = DoubleDouble.of(first), DoubleDouble.of(second)
+    return np.array_equal(a.high, b.high) and np.array_equal(a.low, b.low)
 
 
 def powers(numbers: Numbers) -> Powers:
-    if isinstance(numbers, Varying):
+    if isinstance(numbers, Parametric):
         return numbers.powers
-    return frozenset([CONSTANT] if numbers.any() else [])
+    return frozenset([CONSTANT] if example(numbers).any() else [])
 
 
 def single_power(numbers: Numbers) -> Power | None:
-    """The power, if the array is a constant times one power of the scalars."""
-    if not isinstance(numbers, Varying):
+    """The power, if the array is a constant times one power of the hyperparameters."""
+    if not isinstance(numbers, Parametric):
         return CONSTANT
     if numbers.powers is None or len(numbers.powers) != 1 or LOGARITHM in numbers.powers:
         return None
@@ -86,8 +97,8 @@ def single_power(numbers: Numbers) -> Power | None:
 
 
 def keeps_sign(numbers: Numbers) -> bool:
-    """Whether the array is its example times a positive number, throughout the scalars' support."""
-    if not isinstance(numbers, Varying):
+    """Whether the array is its example times a positive number, throughout the hyperparameters' support."""
+    if not isinstance(numbers, Parametric):
         return True
     power = single_power(numbers)
     if power is None:
@@ -96,7 +107,7 @@ def keeps_sign(numbers: Numbers) -> bool:
 
 
 def has_several_powers(numbers: Numbers, most: int = 1) -> bool:
-    """Whether the array is known to hold more than `most` powers of one scalar, beside the constant."""
+    """Whether the array is known to hold more than `most` powers of one hyperparameter, constants aside."""
     held = (powers(numbers) or frozenset()) - {LOGARITHM}
     return any(len({power[index] for power in held} - {0}) > most for index in range(2))
 
@@ -130,28 +141,24 @@ def raised_powers(base: Numbers, exponent: float) -> Powers:
 
 
 def compute(
-    function: Callable[..., NDArray[Any]],
-    arguments: Sequence[Numbers],
-    known: Powers,
-    operation: str,
+    function: Callable[..., NDArray[Any]], arguments: Sequence[Numbers], known: Powers, operation: str
 ) -> Numbers:
-    """Applies a function of (K, size) arrays, of which the constant ones have K = 1."""
-    varying = [argument for argument in arguments if isinstance(argument, Varying)]
-    if not varying:
-        return function(*(example(argument)[None] for argument in arguments))[0]
-    arguments = tuple(a if isinstance(a, Varying) else _plain(a) for a in arguments)
+    """Applies a function of (K, size) float64 arrays, of which the constant ones have K = 1."""
     value = function(*(example(argument)[None] for argument in arguments))[0]
-    if not value.size or (known is not None and known <= {CONSTANT}):
+    dependent = [argument for argument in arguments if isinstance(argument, Parametric)]
+    if not dependent or not value.size or (known is not None and known <= {CONSTANT}):
         return value
     if known is not None and len(known) == 1 and LOGARITHM not in known:
-        return Varying(varying[0].reference, value, known)
-    return Varying(varying[0].reference, value, known, operation, function, arguments)
+        return Parametric(dependent[0].reference, value, known)
+    # Copies, for the model's own arrays may change, or be frozen by a sampler, after this.
+    kept = tuple(a if isinstance(a, Parametric) else np.array(example(a)) for a in arguments)
+    return Parametric(dependent[0].reference, value, known, operation, function, kept)
 
 
 def take(numbers: Numbers, indices: Indices) -> Numbers:
     if len(indices) == len(numbers) and (indices == np.arange(len(indices))).all():
         return numbers
-    if not isinstance(numbers, Varying):
+    if not isinstance(numbers, Parametric):
         return numbers[indices]
     return compute(partial(np.take, indices=indices, axis=1), [numbers], numbers.powers, "Move")
 
@@ -160,21 +167,29 @@ def concatenate(parts: Sequence[Numbers]) -> Numbers:
     parts = [part for part in parts if len(part)]
     if len(parts) < 2:
         return parts[0] if parts else np.zeros(0)
+    if any(isinstance(part, DoubleDouble) for part in parts) and (constants := precise(*parts)):
+        return DoubleDouble.concatenate(constants)
     return compute(_side_by_side, parts, sum_powers(parts), "Move")
 
 
 def add(first: Numbers, second: Numbers) -> Numbers:
-    return compute(partial(_extended, operator.add), [first, second], sum_powers([first, second]), "Add")
+    if constants := precise(first, second):
+        return constants[0] + constants[1]
+    return compute(partial(np.add, dtype=float), [first, second], sum_powers([first, second]), "Add")
 
 
 def multiply(first: Numbers, second: Numbers) -> Numbers:
+    if constants := precise(first, second):
+        return constants[0] * constants[1]
     known = product_powers(powers(first), powers(second))
-    return compute(partial(_extended, operator.mul), [first, second], known, "Mul")
+    return compute(partial(np.multiply, dtype=float), [first, second], known, "Mul")
 
 
 def power(base: Numbers, exponent: float) -> Numbers:
-    known = raised_powers(base, exponent)
-    return compute(partial(_extended, operator.pow), [base, np.array([exponent], float)], known, "Pow")
+    if exponent == -1 and (constants := precise(base)):
+        return constants[0].reciprocal()
+    arguments = [base, np.array([exponent], float)]
+    return compute(partial(np.power, dtype=float), arguments, raised_powers(base, exponent), "Pow")
 
 
 def sum_into(numbers: Numbers, targets: Indices, size: int, cancelled: float = 0.0) -> Numbers:
@@ -184,22 +199,18 @@ def sum_into(numbers: Numbers, targets: Indices, size: int, cancelled: float = 0
     """
     if not len(targets):
         return np.zeros(size)
-    starts = np.flatnonzero(np.diff(targets, prepend=-1))
-    if len(starts) == len(targets) == size:
+    starts = np.concatenate([[0], np.bincount(targets, minlength=size).cumsum()])
+    if (np.diff(starts) == 1).all():
         return numbers
-    return compute(
-        partial(_sum_runs, starts, targets[starts], size, cancelled), [numbers], powers(numbers), "Sum"
-    )
+    if constants := precise(numbers):
+        return constants[0].sums(starts, cancelled)
+    return compute(partial(_sums, starts, cancelled), [numbers], powers(numbers), "Sum")
 
 
-def _plain(array: NDArray[Any]) -> NDArray[Any]:
-    """Extended precision is too slow for what is computed at every node."""
-    return array.astype(float) if array.dtype == np.longdouble else array
-
-
-def _extended(function: Callable[..., Any], first: NDArray[Any], second: Any) -> NDArray[Any]:
-    """In float64 at least, whatever the type of PyTensor's constants."""
-    return function(first.astype(np.promote_types(first.dtype, float), copy=False), second)
+def precise(*parts: Numbers) -> tuple[DoubleDouble, ...]:
+    """The parts in twice the digits. Empty if any is computed at every node, where that is too slow."""
+    constants = [part for part in parts if not isinstance(part, Parametric)]
+    return tuple(map(DoubleDouble.of, constants)) if len(constants) == len(parts) else ()
 
 
 def _side_by_side(*parts: NDArray[Any]) -> NDArray[Any]:
@@ -207,50 +218,51 @@ def _side_by_side(*parts: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([part if len(part) == count else part.repeat(count, 0) for part in parts], axis=1)
 
 
-def _sum_runs(
-    starts: Indices, targets: Indices, size: int, cancelled: float, values: NDArray[Any]
-) -> NDArray[Any]:
-    sums = np.zeros((len(values), size), np.promote_types(values.dtype, float))
-    sums[:, targets] = np.add.reduceat(values, starts, axis=1, dtype=sums.dtype)
+def _sums(starts: Indices, cancelled: float, values: NDArray[Any]) -> Array:
+    sums, filled = np.zeros((len(values), len(starts) - 1)), np.flatnonzero(np.diff(starts))
+    sums[:, filled] = np.add.reduceat(values, starts[filled], axis=1, dtype=float)
     if cancelled:
-        sums[np.abs(sums) < cancelled * _sum_runs(starts, targets, size, 0.0, np.abs(values))] = 0
+        sums[np.abs(sums) < cancelled * _sums(starts, 0.0, np.abs(values))] = 0
     return sums
 
 
-def steps(results: Sequence[Numbers], skipped: Container[Varying] = ()) -> list[Varying]:
-    """What the results are computed from, in order. The walk stops at the `skipped` ones."""
-    found: set[Varying] = set()
+def steps(results: Sequence[Numbers], skipped: Container[Parametric] = ()) -> list[Parametric]:
+    """What the results are computed from, in order. The search stops at the `skipped` ones."""
+    found: set[Parametric] = set()
     pending = list(results)
     while pending:
-        if isinstance(step := pending.pop(), Varying) and step not in found and step not in skipped:
+        if isinstance(step := pending.pop(), Parametric) and step not in found and step not in skipped:
             found.add(step)
             pending += step.arguments
     return sorted(found, key=operator.attrgetter("serial"))
 
 
 class Tape:
-    """Computes some arrays at many values of the scalars."""
+    """Computes some arrays at many values of the hyperparameters."""
 
     def __init__(self, results: Sequence[Numbers]) -> None:
-        self._results = results
+        self._results = [r if isinstance(r, Parametric) else example(r) for r in results]
         self._steps = steps(results)
         self.entries = sum(map(len, [*self._steps, *results]))
 
-    def __call__(self, scalars: Array) -> list[NDArray[Any]]:
-        """(K, scalars) to (K, size) arrays. They hold NaN where a matrix could not be factored."""
-        done: dict[Varying, NDArray[Any]] = {}
+    def __call__(self, hyperparameters: Array) -> list[NDArray[Any]]:
+        """(K, hyperparameters) to (K, size) arrays. They hold NaN where a matrix could not be factored."""
+        done: dict[Parametric, NDArray[Any]] = {}
         factors: dict[Power | None, Array] = {}
         with np.errstate(all="ignore"):
             for step in self._steps:
                 if step.function is None:
                     if (exponents := single_power(step)) not in factors:
-                        ratios = scalars / step.reference.values
+                        ratios = hyperparameters / step.reference.values
                         factors[exponents] = (ratios ** np.array(exponents)[: ratios.shape[1]]).prod(1)
                     done[step] = factors[exponents][:, None] * step.example
                 else:
-                    arguments = [done[a] if isinstance(a, Varying) else a[None] for a in step.arguments]
+                    arguments = [done[a] if isinstance(a, Parametric) else a[None] for a in step.arguments]
                     done[step] = _where_possible(step.function, arguments, len(step))
-        return [done[r] if isinstance(r, Varying) else r[None].repeat(len(scalars), 0) for r in self._results]
+        return [
+            done[r] if isinstance(r, Parametric) else r[None].repeat(len(hyperparameters), 0)
+            for r in self._results
+        ]
 
 
 def _where_possible(function: Callable[..., Any], arguments: list[NDArray[Any]], size: int) -> NDArray[Any]:

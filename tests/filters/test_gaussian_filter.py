@@ -64,11 +64,13 @@ def test_monte_carlo_converges_and_follows_its_seed():
 )
 def test_each_rule_on_a_square(moments, mean, variance):
     """For x ~ N(2, 0.5), x² has mean 4.5 and variance 8.5."""
-    beliefs = gaussian_filter([np.nan] * 2, np.square, np.square, 0, 1, 2, 0.5, moments=moments)
-    assert (beliefs.mean[1, 0], beliefs.cov[1, 0, 0]) == pytest.approx((mean, variance))
-    read = gaussian_filter([5.0], np.square, np.square, 0, 1, 2, 0.5, moments=moments)
+    moved = gaussian_filter([np.nan] * 2, np.square, np.square, 0, 1, 2, 0.5, moments=moments)
+    assert (moved.mean[1, 0], moved.cov[1, 0, 0]) == pytest.approx((mean, variance))
+    observed = gaussian_filter([5.0], np.square, np.square, 0, 1, 2, 0.5, moments=moments)
     gain = 2 / (variance + 1)
-    assert (read.mean[0, 0], read.cov[0, 0, 0]) == pytest.approx((2 + gain * (5 - mean), 0.5 - 2 * gain))
+    assert (observed.mean[0, 0], observed.cov[0, 0, 0]) == pytest.approx(
+        (2 + gain * (5 - mean), 0.5 - 2 * gain)
+    )
 
 
 @pytest.mark.parametrize("moments", DETERMINISTIC)

@@ -15,7 +15,7 @@ def same(x):
 @pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
 @pytest.mark.parametrize("last", [9, 30])
 def test_a_linear_model_gives_the_kalman_filter(unit, last):
-    """The state drifts off the first grid, and the last reading may be far out in the tail."""
+    """The state drifts off the first grid, and the last observation may be far out in the tail."""
     y, drift = (
         unit * np.array([[0.5, 1], [np.nan, 7], [np.nan, np.nan], [last, 12]]),
         np.full((3, 1), 4 * unit),

@@ -1,14 +1,16 @@
 """The Gaussian filter for nonlinear models (Barfoot, State Estimation for Robotics, ch. 4)."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dgeqrf, dtrtrs
 
 from truepost.exact.beliefs import Beliefs
-from truepost.filters.moments import choose_rule
-from truepost.filters.nonlinear import Function, Stage, nonlinear
+from truepost.filters.angles import refuse_whole_turns
+from truepost.filters.model import Function, NoisyFunction, nonlinear_model
+from truepost.filters.moment_rules import RuleName, choose_rule
 from truepost.layout import Array, Seed
 from truepost.linalg import root
 
@@ -22,8 +24,11 @@ def gaussian_filter(
     initial_mean: ArrayLike,
     initial_cov: ArrayLike,
     inputs: ArrayLike | None = None,
-    moments: str = "unscented",
+    moments: RuleName = "unscented",
     *,
+    angular_series: Sequence[int] | None = None,
+    angular_states: Sequence[int] | None = None,
+    turn: float | None = None,
     transition_jacobian: Function | None = None,
     observation_jacobian: Function | None = None,
     kappa: float | None = None,
@@ -31,74 +36,93 @@ def gaussian_filter(
     samples: int = 10_000,
     seed: Seed = None,
 ) -> Beliefs:
-    """Filters x[k+1] = f(x[k]) + N(0, Q), y[k] = g(x[k]) + N(0, R), taking every belief to be Gaussian.
+    """Filters x[k+1] = f(x[k]) + N(0, Q), y[k] = g(x[k]) + N(0, R), with Gaussian filtering distributions.
 
-    `transition` (f) and `observation` (g) map (..., n) to (..., n) and (..., m). With `inputs`, the motion is
-    f(x, inputs[k]). The other conventions are those of `Trajectory`. `moments` names the rule:
-
-    - "linearized" uses the Jacobians, which take one state, or else central differences;
-    - "unscented" has the centre weight κ / (n + κ), where `kappa` is max(3 - n, 0) unless given;
-    - "cubature" has 2n points;
-    - "gauss-hermite" has `order` points along each axis;
-    - "monte-carlo" draws `samples` new points each time, from `seed`.
+    Args:
+        y: the observations, (T, m) or (T,), with NaN for a gap.
+        transition: f, from (..., n) to (..., n).
+        observation: g, from (..., n) to (..., m).
+        process_cov: Q, as for `Trajectory`.
+        observation_cov: R, as for `Trajectory`.
+        initial_mean: the mean of x[0].
+        initial_cov: the covariance of x[0].
+        inputs: T - 1 entries. With them, the transition is f(x, inputs[k]).
+        moments: the rule for the moments of f(x) and g(x).
+        angular_series: the columns of y that are angles. Left out, a series that acts as one is refused.
+        angular_states: the entries of the state that are angles. Their means are wrapped about zero.
+        turn: a whole turn, in the angles' unit: 360 for degrees. Left out, they are radians within ±2π.
+        transition_jacobian: for "linearized", f's Jacobian at one state, in place of central differences.
+        observation_jacobian: the same for g.
+        kappa: for "unscented", whose centre has the weight κ / (n + κ). It is max(3 - n, 0) unless given.
+        order: for "gauss-hermite", the number of points along each axis.
+        samples: for "monte-carlo", the number of new points at each step.
+        seed: for "monte-carlo".
     """
     covariances, prior = (process_cov, observation_cov), (initial_mean, initial_cov)
-    jacobians = transition_jacobian, observation_jacobian
-    model = nonlinear(y, transition, observation, *covariances, *prior, inputs, *jacobians)
+    angles, jacobians = (angular_series, angular_states, turn), (transition_jacobian, observation_jacobian)
+    model = nonlinear_model(y, transition, observation, *covariances, *prior, inputs, angles, *jacobians)
+    f, g = model.transition, model.observation
     (steps, m), n = model.y.shape, len(model.initial_mean)
     rule = choose_rule(moments, n, kappa, order, samples, seed)
-    motion_noise = np.broadcast_to(root(model.motion.cov), (steps - 1, n, n))
-    sensor_noise = np.broadcast_to(root(model.sensor.cov), (steps, m, m))
+    chol_Q, chol_R = (
+        np.broadcast_to(root(f.cov), (steps - 1, n, n)),
+        np.broadcast_to(root(g.cov), (steps, m, m)),
+    )
+    has_angles = bool(g.angles)
     seen, upper = ~np.isnan(model.y), np.triu(np.ones((n, n)))
 
-    mean, L = model.initial_mean, root(model.initial_cov)
-    means, roots = np.empty((2, steps, n)), np.empty((2, steps, n, n))
-    innovations, sds = np.zeros((steps, m)), np.ones((steps, m))
+    # The state's covariance is UᵀU. Along the first axis, the predicted moments come before the filtered.
+    mean, U = model.initial_mean, root(model.initial_cov)
+    means, factors = np.empty((2, steps, n)), np.empty((2, steps, n, n))
+    predicted_y = np.full((steps, m), np.nan)
+    # The whitened innovations, and the sd of each given those before it, packed at the start of each row.
+    whitened, packed_sds = np.zeros((steps, m)), np.ones((steps, m))
     for k, count in enumerate(seen.sum(1).tolist()):
         if k > 0:
-            mean, moved, _ = rule(model.motion, k - 1, mean, L)
-            L = _triangle(np.concatenate([moved, motion_noise[k - 1]]), mean, model.motion, k - 1)[:n] * upper
-        means[0, k], roots[0, k] = mean, L
+            mean, F, _ = rule(f, k - 1, mean, U)
+            U = _triangle(np.concatenate([F, chol_Q[k - 1]]), mean, f, k - 1)[:n] * upper
+        means[0, k], factors[0, k] = mean, U
         if count > 0:
-            expected, read, state = rule(model.sensor, k, mean, L)
-            innovation, noise = model.y[k] - expected, sensor_noise[k]
+            expected, G, X = rule(g, k, mean, U)
+            predicted_y[k], innovation, noise = expected, model.y[k] - expected, chol_R[k]
+            if has_angles:
+                innovation = g.angles.wrapped(innovation)
             if count < m:
-                innovation, read, noise = innovation[seen[k]], read[:, seen[k]], noise[:, seen[k]]
-            # The root of the joint covariance of y and x is [[S, B], [0, L]], where Σyy = SᵀS and Σyx = SᵀB.
-            # So the gain is K = Σxy Σyy⁻¹ = Bᵀ S⁻ᵀ, and LᵀL is what is left: Σxx - K Σyx.
-            rows = np.zeros((len(read) + m, count + n), order="F")
-            rows[:-m, :count], rows[:-m, count:], rows[-m:, :count] = read, state, noise
-            joint = _triangle(rows, innovation, model.sensor, k)
+                innovation, G, noise = innovation[seen[k]], G[:, seen[k]], noise[:, seen[k]]
+            # The Cholesky factor of the covariance of (y, x) is [[S, B], [0, U]], with Σyy = SᵀS, Σyx = SᵀB.
+            # So the gain is K = Σxy Σyy⁻¹ = Bᵀ S⁻ᵀ, and UᵀU is what is left: Σxx - K Σyx.
+            rows = np.zeros((len(G) + m, count + n), order="F")
+            rows[:-m, :count], rows[:-m, count:], rows[-m:, :count] = G, X, noise
+            joint = _triangle(rows, innovation, g, k)
             white = dtrtrs(joint[:count, :count], innovation, 0, 1)[0]
-            mean, L = mean + white.dot(joint[:count, count:]), joint[count : count + n, count:] * upper
-            innovations[k, :count], sds[k, :count] = white, joint.diagonal()[:count]
-        means[1, k], roots[1, k] = mean, L
+            mean, U = mean + white.dot(joint[:count, count:]), joint[count : count + n, count:] * upper
+            whitened[k, :count], packed_sds[k, :count] = white, joint.diagonal()[:count]
+        means[1, k], factors[1, k] = mean, U
 
-    if not np.isfinite(innovations).all():
-        raise model.sensor.not_finite(int(np.isfinite(innovations).all(1).argmin()))
-    _require_uncertain(model.y, np.abs(sds))
-    log_evidence = (
-        -(np.square(innovations).sum() + seen.sum() * np.log(2 * np.pi)) / 2 - np.log(np.abs(sds)).sum()
-    )
-    covs = roots.mT @ roots
+    if not np.isfinite(whitened).all():
+        raise g.not_finite(int(np.isfinite(whitened).all(1).argmin()))
+    sds = np.ones((steps, m))
+    sds[seen] = np.abs(packed_sds[np.arange(m) < seen.sum(1, keepdims=True)])
+    _require_uncertain(model.y, sds)
+    refuse_whole_turns(model.y, predicted_y, sds, g.angles)
+    log_evidence = -(np.square(whitened).sum() + seen.sum() * np.log(2 * np.pi)) / 2 - np.log(sds).sum()
+    means, covs = f.angles.wrapped(means), factors.mT @ factors
     return Beliefs(means[1], covs[1], means[0], covs[0], float(log_evidence))
 
 
-def _triangle(rows: Array, centre: Array, stage: Stage, k: int) -> Array:
+def _triangle(rows: Array, centre: Array, function: NoisyFunction, k: int) -> Array:
     """R of a QR decomposition, in the upper triangle. A NaN anywhere in the rows spreads to its corner."""
     factor = dgeqrf(rows)[0]
     corner = rows.shape[1] - 1
     if not math.isfinite(factor[corner, corner] + sum(centre.tolist())):
-        raise stage.not_finite(k)
+        raise function.not_finite(k)
     return factor
 
 
 def _require_uncertain(y: Array, sds: Array) -> None:
-    """`sds` has the innovations' sds at the start of each row."""
-    readings = np.take_along_axis(y, np.argsort(np.isnan(y), axis=1, kind="stable"), axis=1)
-    known = (sds <= 16 * np.finfo(float).eps * np.abs(readings)).any(1)
+    known = (sds <= 16 * np.finfo(float).eps * np.abs(y)).any(1)
     if known.any():
         raise ValueError(
             f"y at step {known.argmax()} has no density: observation_cov gives no noise, beyond rounding, "
-            "to a reading that is already known"
+            "to an observation that is already known"
         )

@@ -60,8 +60,8 @@ def _fit(header: Header, above: Sequence[list[str]]) -> float:
     # One row of numbers may belong to a title, but two in a row are draws.
     if any(_is_numbers(upper) and _is_numbers(lower) for upper, lower in pairwise(above)):
         return 0
-    width = len(_names(header.names, header.delimiter))
-    if width != len(header.first):
+    width = len(header.first)
+    if len(header.names) != width and len(_names(header.names, header.delimiter)) != width:
         return 0.5 - 0.25 / width
     return 1 if width > 1 else 0.5
 

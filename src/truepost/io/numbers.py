@@ -43,7 +43,7 @@ def is_number(cell: str) -> bool:
 
 
 def has_value(cell: str) -> bool:
-    return is_number(cell) and cell.strip().lower() not in MISSING
+    return bool(_BARE["."].fullmatch(cell)) or (is_number(cell) and cell.strip().lower() not in MISSING)
 
 
 def parse_numbers(

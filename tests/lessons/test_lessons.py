@@ -78,10 +78,10 @@ def test_bad_requests_are_refused_before_any_work(tmp_path):
     assert [path.name for path in tmp_path.rglob("*")] == ["cost", "report.md"]
 
 
-def test_the_four_routes_print_one_answer():
-    text, (routes,) = run("trajectory")
-    assert len(routes) == 4
-    assert all(row == routes["kalman"] for row in routes.values())
+def test_the_five_methods_print_one_answer():
+    text, (answers,) = run("trajectory")
+    assert len(answers) == 5
+    assert all(row == answers["kalman"] for row in answers.values())
     assert f"900 are non-zero in the covariance and {3 * 30 - 2} in the precision" in text
 
 

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 2. A whole trajectory at once
 #
-# A cart is pushed along a rail. We know the pushes, but it slips, and the sensor that reads its
+# A cart is pushed along a rail. We know the pushes, but it slips, and the sensor that observes its
 # position is noisy and drops out for a while:
 #
 #     x[k+1] = x[k] + push[k] + slip
@@ -41,7 +41,7 @@ exact = truepost.solve(model)
 # ## The lifted prior
 #
 # Each position is the start plus all the pushes *v* and slips *w* so far: *x* = *A* (*v* + *w*),
-# with a lower-triangular *A*. So before any reading, the whole path is one Gaussian, with mean
+# with a lower-triangular *A*. So before any observation, the whole path is one Gaussian, with mean
 # *A v* and covariance *A Q Aᵀ*. Its draws follow the pushes and drift apart.
 
 # %%
@@ -62,7 +62,7 @@ plt.show()
 #
 # Every position is correlated with every other. But *given its two neighbours*, a position learns
 # nothing from the rest, and zeros in the precision say just that. *A*⁻¹ takes differences of
-# neighbours, and each reading touches one step, so the posterior's precision is tridiagonal:
+# neighbours, and each observation touches one step, so the posterior's precision is tridiagonal:
 #
 #     A⁻ᵀ Q⁻¹ A⁻¹ + Cᵀ R⁻¹ C
 #
@@ -88,29 +88,32 @@ print(
 )
 
 # %% [markdown]
-# ## Four routes to one answer
+# ## Five methods, one answer
 #
-# - **covariance** conditions the joint Gaussian of the path and the readings.
+# - **covariance** conditions the joint Gaussian of the path and the observations.
 # - **information** adds up the precision above, and inverts it.
 # - **map** seeks the most probable path, by least squares. For a Gaussian, that is the mean.
-# - **kalman** sweeps forward and back. It makes use of the band, so its cost grows in step with the
-#   length of the path, where that of dense matrices grows with the cube.
+# - **textbook** is the Kalman filter and the Rauch-Tung-Striebel smoother, as the books print them.
+# - **kalman** is the same recursion, arranged to lose fewer digits.
+#
+# The last two sweep forward and back. They make use of the band, so their cost grows in step with the
+# length of the path, where that of dense matrices grows with the cube.
 
 # %%
-routes = {}
-for method in ("covariance", "information", "map", "kalman"):
-    route = truepost.solve(model, method=method)
-    routes[method] = {
-        "last mean": route.mean["x"][-1, 0],
-        "last sd": route.sd["x"][-1, 0],
-        "log evidence": route.log_evidence,
+answers = {}
+for method in ("covariance", "information", "map", "textbook", "kalman"):
+    answer = truepost.solve(model, method=method)
+    answers[method] = {
+        "last mean": answer.mean["x"][-1, 0],
+        "last sd": answer.sd["x"][-1, 0],
+        "log evidence": answer.log_evidence,
     }
-pd.DataFrame(routes).T.map("{:.7f}".format)
+pd.DataFrame(answers).T.map("{:.7f}".format)
 
 # %% [markdown]
 # ## Filter against smoother
 #
-# The forward sweep alone is the Kalman *filter*: what can be known at each step from the readings
+# The forward sweep alone is the Kalman *filter*: what can be known at each step from the observations
 # so far. The posterior of the whole path is the *smoother*, which has hindsight. The bands are two
 # sds each way.
 
@@ -123,7 +126,7 @@ for name, (mean, sd) in {"Filter": filtered, "Smoother": smoothed}.items():
     ax.fill_between(steps, mean - 2 * sd, mean + 2 * sd, alpha=0.2, lw=0)
     ax.plot(mean, label="estimate")
     ax.plot(path, "--", label="true path")
-    ax.plot(y, "k.", label="readings")
+    ax.plot(y, "k.", label="observations")
     ax.set(title=name, xlabel="step", ylabel="position")
     ax.set_ylim(path.min() - 3, path.max() + 2)
     ax.legend(loc="lower left")
@@ -131,7 +134,7 @@ plt.show()
 
 k = filtered[1].argmax()
 print(
-    f"At step {k}, the last without a reading, the filter's sd is {filtered[1][k]:.2f} "
+    f"At step {k}, the last without an observation, the filter's sd is {filtered[1][k]:.2f} "
     f"and the smoother's {smoothed[1][k]:.2f}. At the last step there is no hindsight "
     f"to be had: they are {filtered[1][-1]:.4f} and {smoothed[1][-1]:.4f}."
 )
@@ -139,7 +142,7 @@ print(
 # %% [markdown]
 # ## Exercises
 #
-# 1. Add a constant to every reading, and then shuffle the readings that are there. What happens to
+# 1. Add a constant to every observation, and then shuffle the observations that are there. What happens to
 #    the posterior covariance? Find the reason in the formula for the precision.
 # 2. Give the cart a velocity, with `transition=[[1, 1], [0, 1]]` and `observation=[1, 0]`, and let the
 #    pushes act on it. Predict the width of the precision's band, and then draw it.

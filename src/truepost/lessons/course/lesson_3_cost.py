@@ -36,8 +36,8 @@ plt.show()
 # lowers that line, but does not tilt it.
 
 # %%
-misses = (result.evidence.moments.mean - exact.flat_mean) / exact.flat_sd
-error = np.sqrt(np.mean(misses**2))
+errors = (result.evidence.moments.mean - exact.flat_mean) / exact.flat_sd
+error = np.sqrt(np.mean(errors**2))
 slope = result.evidence.mean_convergence.slope
 print(
     f"The slope is {slope:.2f}. With all the draws, the means are off by {error:.4f} "

@@ -1,14 +1,14 @@
 # %% [markdown]
 # # 5. When conjugacy ends
 #
-# The cart is back on its rail, but the sensor is now a beacon that hangs above the rail and reads the
-# *distance* to the cart:
+# The cart is back on its rail, but the sensor is now a beacon that hangs above the rail and
+# measures the *distance* to the cart:
 #
 #     x[k+1] = x[k] + push + slip
 #     y[k]   = √(x[k]² + height²) + noise
 #
-# The reading is not linear in *x*, so the posterior is not Gaussian. One reading cannot even tell on
-# which side of the beacon the cart stands.
+# The observation is not linear in *x*, so the posterior is not Gaussian. One observation cannot
+# even tell on which side of the beacon the cart stands.
 
 # %%
 import arviz as az
@@ -44,8 +44,9 @@ model = {
 # %% [markdown]
 # ## Keep the Gaussian, or keep the truth
 #
-# A *Gaussian filter* pretends at every step that state and reading are jointly Gaussian, and makes the
-# Kalman filter's correction. The filters differ only in how they find the moments of that Gaussian:
+# A *Gaussian filter* pretends at every step that state and observation are jointly Gaussian, and
+# makes the Kalman filter's correction. The filters differ only in how they find the moments of that
+# Gaussian:
 #
 # - **linearized**, the extended Kalman filter, replaces the sensor by its tangent at the mean.
 # - **unscented** passes a few chosen points through the sensor.
@@ -62,10 +63,10 @@ filters = {
 }
 
 for k in (0, 3, 7, 15):
-    _, ax = plt.subplots(num=f"Beliefs at step {k}", figsize=(4.5, 2.6))
+    _, ax = plt.subplots(num=f"Filtering distributions at step {k}", figsize=(4.5, 2.6))
     ax.fill_between(grid.grid, grid.density[k], color="0.8", label="grid")
-    for (rule, belief), dashes in zip(filters.items(), ("-", "--", ":"), strict=True):
-        gaussian = norm(belief.mean[k, 0], belief.cov[k, 0, 0] ** 0.5)
+    for (rule, filtered), dashes in zip(filters.items(), ("-", "--", ":"), strict=True):
+        gaussian = norm(filtered.mean[k, 0], filtered.cov[k, 0, 0] ** 0.5)
         ax.plot(grid.grid, gaussian.pdf(grid.grid), dashes, label=rule)
     ax.plot(path[k], 0, "k^", clip_on=False, label="true position")
     ax.set(title=f"Step {k}", xlabel="position", ylabel="density", xlim=(-8, 8))
@@ -76,23 +77,23 @@ plt.show()
 
 left = grid.density[:, grid.grid < 0].sum(axis=1) / grid.density.sum(axis=1)
 print(
-    f"The cart starts at {path[0]:g}. After one reading the grid gives the left side a "
+    f"The cart starts at {path[0]:g}. After one observation the grid gives the left side a "
     f"probability of {left[0]:.2f}, and three steps later {left[3]:.2f}."
 )
 
 # %% [markdown]
-# The first belief has two peaks, and no Gaussian can follow it. The tangent commits to the side that the
-# prior favours. The other two rules stay wide, but put their peak where the cart is unlikely to be. A few
-# steps on, the motion has shown the grid which side is right, while all three are sure of the wrong one.
-# Better moments do not help: the error is the Gaussian itself.
+# The first filtering distribution has two peaks, and no Gaussian can follow it. The tangent commits
+# to the side that the prior favours. The other two rules stay wide, but put their peak where the
+# cart is unlikely to be. A few steps on, the motion has shown the grid which side is right, while
+# all three are sure of the wrong one. Better moments do not help: the error is the Gaussian itself.
 
 # %%
 true_mean, true_sd = grid.mean[:, 0], grid.cov[:, 0, 0] ** 0.5
 _, ax = plt.subplots(num="The filters' means")
 low, high = true_mean - 2 * true_sd, true_mean + 2 * true_sd
 ax.fill_between(range(len(y)), low, high, color="0.85", label="grid, ± 2 sd")
-for (rule, belief), dashes in zip(filters.items(), ("-", "--", ":"), strict=True):
-    ax.plot(belief.mean[:, 0], dashes, label=rule)
+for (rule, filtered), dashes in zip(filters.items(), ("-", "--", ":"), strict=True):
+    ax.plot(filtered.mean[:, 0], dashes, label=rule)
 ax.plot(path, "k^", ms=3, label="true position")
 ax.set(xlabel="step", ylabel="position")
 ax.legend(loc="lower right")
@@ -101,9 +102,10 @@ plt.show()
 # %% [markdown]
 # ## NUTS needs no Gaussian
 #
-# A sampler takes the model as it is, and draws whole paths given all the readings. At the last step that
-# is the filter's question too, so there the two must agree. NUTS has its own weakness: a chain can settle
-# on the wrong side and stay. So we look at R-hat, and remember from the last lesson what it cannot see.
+# A sampler takes the model as it is, and draws whole paths given all the observations. At the last
+# step that is the filter's question too, so there the two must agree. NUTS has its own weakness: a
+# chain can settle on the wrong side and stay. So we look at R-hat, and remember from the last
+# lesson what it cannot see.
 
 # %%
 with pm.Model() as cart:
@@ -125,20 +127,20 @@ print(
 )
 
 answers = {
-    name: [belief.mean[-1, 0], belief.cov[-1, 0, 0] ** 0.5, belief.log_evidence]
-    for name, belief in {"grid": grid, **filters}.items()
+    name: [filtered.mean[-1, 0], filtered.cov[-1, 0, 0] ** 0.5, filtered.log_evidence]
+    for name, filtered in {"grid": grid, **filters}.items()
 }
 answers["NUTS"] = [last.mean(), last.std(), np.nan]
 table = pd.DataFrame(answers, index=["last mean", "last sd", "log evidence"]).T
 table.map("{:.3f}".format, na_action="ignore").fillna("–")
 
 # %% [markdown]
-# A filter can forget a bad start once the readings leave no doubt. Its log evidence does not forget, since
-# it sums how well each reading was predicted.
+# A filter can forget a bad start once the observations leave no doubt. Its log evidence does not
+# forget, since it sums how well each observation was predicted.
 #
 # ## Exercises
 #
 # 1. Set `push` to zero, so that nothing tells the sides apart. What do the grid, the Gaussian filters and
 #    the chains of NUTS each report? Which of them show that they are in trouble?
 # 2. Move the cart and its prior far to one side of the beacon. Why do all the filters now agree? Write the
-#    linear `truepost.Trajectory` that they have become, and compare its `filtered` beliefs.
+#    linear `truepost.Trajectory` that they have become, and compare its `filtered` distributions.

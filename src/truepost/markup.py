@@ -134,7 +134,7 @@ class VerdictBox(Element):
         if self.details is not None:
             headline = f"[{headline}](#{self.details.anchor})"
         items = (
-            f"- {escaped(finding)}" + (f"\n{indent(Code(call, 'python').markdown(), '  ')}" if call else "")
+            f"- {escaped(finding)}" + (f"\n{indent(Code(call).markdown(), '  ')}" if call else "")
             for finding, call in self.findings
         )
         parts = (

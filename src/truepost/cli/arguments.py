@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from collections.abc import Callable
 from typing import Any
 
-from truepost.cli import commands, studies
+from truepost.cli import audit, commands, studies
 
 _MODEL = "a catalogue name, or the path of a model file"
 _SAMPLERS = (
@@ -33,6 +33,8 @@ def parser() -> ArgumentParser:
             sub.add_argument(*names, help=help + shown, **options)
 
         return add
+
+    audit.add_options(command("audit", audit.audit))
 
     add = command("run", commands.run)
     _sampling_options(add)

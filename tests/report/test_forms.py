@@ -75,4 +75,6 @@ def test_an_audit_shows_its_summary_its_calls_its_cells_and_its_parts(tmp_path):
     )
     texts = forms(audit, tmp_path)
     assert all("It drifts" in text and "audit(targets=[funnel])" in text for text in texts)
-    assert all(part in texts[5] for part in ("| 1.6 | 12,000 | 50% |", "banana: pass", "the targets funnel"))
+    assert all(
+        part in texts[5] for part in ("| 1.6 | 2 | 12,000 | 50% |", "banana: pass", "the targets funnel")
+    )

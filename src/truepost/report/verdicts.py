@@ -98,6 +98,10 @@ def _section(result: Result) -> Iterator[Element]:
 
         yield from evidence_elements(result, result.evidence, model)
     if result.cells:
+        yield Paragraph(
+            "A row for each target and step size. Its drift is the most suspect of many, so a z of 3 or so "
+            "comes by chance. The last column is the drift, in sds a step, that would have been seen."
+        )
         yield cells_table(result.cells)
     if (diagnostics := result.diagnostics) is not None:
         seen = f"the {diagnostics.entries:,} entries that mix worst" if diagnostics.entries else "all entries"

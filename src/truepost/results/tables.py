@@ -68,13 +68,14 @@ def diagnostics_table(diagnostics: Diagnostics) -> TextTable:
 
 
 def cells_table(cells: Sequence[AuditCell]) -> TextTable:
-    header = ("target", "largest drift", "z", "step size", "transitions", "moved", "detectable drift, sds")
+    header = ("target", "most suspect drift", "z", "step size", "dim", "transitions", "moved", "detectable")
     rows = [
         (
-            f"{cell.target} ({cell.dim}-D)",
+            cell.target,
             cell.drift,
             _number(cell.z, "z.1f"),
             f"{cell.step_size:.3g}",
+            cell.dim,
             f"{cell.transitions:,}",
             _number(cell.moved, ".0%"),
             _number(cell.detectable_drift, ".2g"),

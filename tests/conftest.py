@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -12,5 +13,6 @@ def reference():
     """The folder of outside answers, which lies beside the checkout and is no part of it."""
     folder = Path(__file__).resolve().parents[2] / "shared" / "reference"
     if not folder.is_dir():
-        pytest.skip("the outside answers (../shared/reference) are absent")
+        stop = pytest.fail if os.environ.get("TRUEPOST_REQUIRE_REFERENCE") else pytest.skip
+        stop("the outside answers (../shared/reference) are absent")
     return folder

@@ -118,7 +118,10 @@ def test_unequal_weights_are_never_ignored(name):
         {"x": X, name: S.ravel().tolist()},
         LABELLED.assign_coords({name: weights}),
         xr.DataTree.from_dict({"posterior": posterior.assign({name: weights})}),
-        xr.DataTree.from_dict({"posterior": posterior, "sample_stats": weights.to_dataset(name=name)}),
+        tree := xr.DataTree.from_dict(
+            {"posterior": posterior, "sample_stats": weights.to_dataset(name=name)}
+        ),
+        tree["posterior"],
     ):
         with pytest.raises(ValueError, match=f"unequal weights in '{name}'"):
             align(draws, LAYOUT)

@@ -81,6 +81,21 @@ def test_cmdstan(reference, name, skipped, variable, shape):
         assert tree.sample_stats["diverging"].sum() == rows["divergent__"].sum()
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "z|y|name\n|7,5|b c\n8,8|2|d\nNA|8,1|e\n",
+        "z\tname\ty\n\t\t7,5\t\n1,1\ta\t2\t\n7,5\tb\t8,1\t\n",
+        ' "y", "z"\n 7.5, 1\n 2, 1\n 8.1, 1',
+        "y\n7.5,\n2,\n8.1,\n",
+        "y,z\n" + "# a row of a dense metric: 1, 0\n" * 300 + "7.5,1\n2,1\n8.1,1\n",
+    ],
+)
+def test_no_row_of_draws_is_taken_for_the_header(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    assert_array_equal(read_draws(tmp_path / "a.csv").posterior["y"], [[7.5, 2, 8.1]])
+
+
 def test_warm_up_is_counted_where_no_comment_ends_it(tmp_path):
     settings = "# num_warmup = 3\n# save_warmup = true\n# thin = 2\n"
     (tmp_path / "a.csv").write_text(settings + "lp__,mu\n0,9\n0,9\n0,1\n0,2\n# Elapsed Time: 1\n")

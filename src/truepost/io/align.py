@@ -1,7 +1,7 @@
 """Draws in any of their forms, as arrays in the order and shape of a posterior's variables."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,12 +23,12 @@ def align(draws: Any, layout: Layout, names: Mapping[str, str | None] | None = N
     """
     names = names or {}
     given, annotations = _by_name(draws, layout), _annotations(draws)
-    _check_names(names, [*given, *annotations], layout)
+    _check_names(names, given, annotations, layout)
     held = {name: values for name, values in given.items() if name not in names}
     unmatched = {name: values for name, values in held.items() if not _in_model(name, layout)}
     _refuse_weights(unmatched | {name: values for name, values in annotations.items() if name not in names})
 
-    held |= {ours: given[theirs] for theirs, ours in names.items() if ours is not None and theirs in given}
+    held |= {ours: given[theirs] for theirs, ours in names.items() if ours is not None}
     held |= {v.name: _gathered(held, v) for v in layout.variables if _is_scattered(held, v)}
     lacking = [name for name in layout.names if name not in held]
     if len(lacking) == len(layout.names):
@@ -69,6 +69,8 @@ def _by_name(draws: Any, layout: Layout) -> Mapping[str, Any]:
 
 def _annotations(draws: Any) -> dict[str, Any]:
     """What xarray holds on each draw beside the variables: coordinates, and the other groups of a tree."""
+    if getattr(draws, "parent", None) is not None and draws.name == "posterior":
+        draws = draws.parent
     groups = getattr(draws, "children", {})
     main = groups.get("posterior", draws)
     found = dict(getattr(main, "coords", {}))
@@ -79,10 +81,12 @@ def _annotations(draws: Any) -> dict[str, Any]:
     return {name: values for name, values in found.items() if {"chain", "draw", "sample"} & set(values.dims)}
 
 
-def _check_names(names: Mapping[str, str | None], known: Sequence[str], layout: Layout) -> None:
+def _check_names(
+    names: Mapping[str, str | None], given: Collection[str], annotations: Collection[str], layout: Layout
+) -> None:
     for theirs, ours in names.items():
-        if theirs not in known:
-            raise ValueError(f"names maps {theirs!r}, but the draws hold {few(known)}")
+        if theirs not in given and not (ours is None and theirs in annotations):
+            raise ValueError(f"names maps {theirs!r}, but the draws hold {few(given)}")
         if ours is not None and not _in_model(ours, layout):
             raise ValueError(f"names maps to {ours!r}, but the model's variables are {few(layout.names)}")
     targets = [ours for ours in names.values() if ours is not None]
@@ -158,7 +162,8 @@ def _numeric(name: str, values: Any) -> np.ndarray:
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of (chain, draw, ...): {error}") from None
     if array.dtype.kind not in "fiu":
-        raise ValueError(f"{name} must hold real numbers; got {array.dtype}")
+        text = next((f", such as {str(x)!r}" for x in array.flat[:999] if isinstance(x, str)), "")
+        raise ValueError(f"{name} must hold real numbers; got {array.dtype}{text}")
     return array
 
 

@@ -17,7 +17,7 @@ def normalised(text: str) -> str:
     if "\r" in text:
         # Python's csv writer doubles the carriage return on Windows, which adds no row.
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    return re.sub(r'([,;\t|\n]) +"', r'\1"', text) if '"' in text and ' "' in text else text
+    return re.sub(r'(^|[,;\t|\n]) +"', r'\1"', text) if '"' in text and ' "' in text else text
 
 
 def split_rows(

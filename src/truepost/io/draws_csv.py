@@ -15,7 +15,7 @@ import xarray as xr
 
 from truepost.io.csv_parser import normalised
 from truepost.io.header import COMMENT, Header, find_header
-from truepost.io.numbers import has_value, is_number, parse_numbers
+from truepost.io.numbers import MISSING, has_value, is_number, parse_numbers
 from truepost.io.rows import read_rows
 from truepost.io.text import few, read_text
 
@@ -54,20 +54,21 @@ def read_csv(path: Path) -> xr.Dataset:
 
 
 def _fit(header: Header, above: Sequence[list[str]]) -> float:
-    """The header is the row of words above the numbers. Under the right delimiter both are as wide."""
+    """The header is the row of words above the numbers. The right delimiter splits both into equal parts."""
     if COMMENT.match(header.names[0]) or _is_numbers(header.names) or not _is_numbers(header.first):
         return 0
     # One row of numbers may belong to a title, but two in a row are draws.
     if any(_is_numbers(upper) and _is_numbers(lower) for upper, lower in pairwise(above)):
         return 0
-    width = len(header.first)
-    if len(header.names) != width and len(_names(header.names, header.delimiter)) != width:
-        return 0.5 - 0.25 / width
-    return 1 if width > 1 else 0.5
+    width = len(_names(header.names, header.delimiter))
+    is_as_wide = len(header.first) >= width and not any(map(str.strip, header.first[width:]))
+    others = "[;\t|]" if width > 1 else "[,;\t|]"
+    is_split = not re.search(rf"\d{others}|{others}-?\d", " ".join(header.first))
+    return (1 + 2 * is_as_wide + 2 * is_split + (width > 1)) / 6
 
 
 def _is_numbers(cells: list[str]) -> bool:
-    filled = [cell for cell in cells[:50] if cell.strip()]
+    filled = [cell for cell in cells[:50] if cell.strip().lower() not in MISSING]
     return bool(filled) and not COMMENT.match(cells[0]) and 2 * sum(map(has_value, filled)) >= len(filled)
 
 

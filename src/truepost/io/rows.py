@@ -148,16 +148,16 @@ def _without_comments(header: Header, body: str, used: Sequence[int]) -> Iterato
 
 
 def _without_notes(header: Header, rows: Iterator[_Line], first_is_numeric: bool) -> Iterator[_Line]:
-    """Words alone on their row are a note if they end a table whose first column has numbers or dates."""
+    """Words alone on a last row are a note, below numbers or dates, or in the form "Source: ..."."""
     above, note = "", None
     for line, cells in rows:
         label = cells[0].strip()
         is_alone = len(header.names) > 1 and label and not any(map(str.strip, cells[1:]))
         is_words = is_alone and not any(map(str.isdigit, label[:4])) and not is_number(label)
-        if is_words and above[:1].isdigit() and not first_is_numeric:
+        if is_words and (above[:1].isdigit() or ": " in label) and not first_is_numeric:
             note = note or header.error(line, f"{label[:40]!r} stands alone among the rows of data")
             continue
-        if is_words and (len(cells) == 1 or ": " in label):
+        if is_words and len(cells) == 1:
             raise header.error(
                 line, f"{label[:40]!r} may be a note or a gap; delete it, or fill its row with NA"
             )

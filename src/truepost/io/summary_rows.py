@@ -97,16 +97,16 @@ def _named_summary(numbers: Array, labels: list[str], is_first: bool) -> int | N
 
 
 def _unnamed_summary(numbers: Array, labels: list[str]) -> int | None:
-    """A first or last row whose label is unlike all the others, and whose numbers sum up the rest."""
-
-    def kind(label: str) -> tuple[bool, bool]:
-        return not label.strip(), label.strip()[:1].isdigit()
-
+    """A first or last row that sums up the rest, and alone lacks a label or a row number."""
     for index in (0, len(labels) - 1) if len(labels) > 3 else ():
-        others = np.delete(np.arange(len(labels)), index)
-        if all(kind(labels[other]) != kind(labels[index]) for other in others) and any(
-            _agrees(numbers, index, others, name) for name in ("total", "mean", "sd")
-        ):
+        label, others = labels[index].strip(), np.delete(np.arange(len(labels)), index)
+        is_usual = (lambda text: text[:1].isdigit()) if label else bool
+        if is_usual(label) or not all(is_usual(labels[other].strip()) for other in others):
+            continue
+        # A small whole number is too often a rounded mean by chance.
+        is_whole = not np.nan_to_num(np.modf(numbers[:, index])[0]).any()
+        statistics = ["total"] if is_whole else ["total", "mean", "sd"]
+        if any(_agrees(numbers, index, others, name) for name in statistics):
             return index
     return None
 

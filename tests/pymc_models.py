@@ -96,6 +96,16 @@ def scan_with_a_counter_and_a_cost():
 
 
 @gaussian
+def scan_that_asks_for_shapes():
+    def step(noise, x, A):
+        return (A @ x + pt.ones(x.shape) * A.shape[0]).reshape(x.shape) / 4 + noise
+
+    z, A = pm.Normal("z", shape=(2, 3)), pm.Data("A", COV)
+    x = pytensor.scan(step, [z], [pm.Data("start", Y[:3])], [A], return_updates=False)
+    pm.Normal("y", x.ravel(), 0.5, observed=Y)
+
+
+@gaussian
 def scan_as_a_distribution():
     def walk(start, size):
         def step(x, rng):

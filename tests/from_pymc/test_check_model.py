@@ -42,13 +42,24 @@ def test_catalogue_twins_pass_with_the_right_evidence(name, form):
     assert_clean_pass(check_model(to_pymc(model, form), model))
 
 
-@pytest.mark.parametrize(("name", "model"), hard_models().items(), ids=list(hard_models()))
-def test_hard_models_raise_no_false_alarm(name, model):
-    try:
-        twin = to_pymc(model)
-    except ValueError as error:
-        pytest.skip(str(error))
-    assert check_model(twin, model).verdict == "pass"
+SINGLE_POINTS = (
+    "nothing random",
+    "all states read exactly",
+    "line read exactly",
+    "repeat among correlated sensors",
+)
+
+
+@pytest.mark.parametrize("name", [name for name in hard_models() if name not in SINGLE_POINTS])
+def test_hard_models_raise_no_false_alarm(name):
+    model = hard_models()[name]
+    assert check_model(to_pymc(model), model).verdict == "pass"
+
+
+@pytest.mark.parametrize("name", SINGLE_POINTS)
+def test_a_posterior_that_is_a_single_point_has_no_twin(name):
+    with pytest.raises(ValueError, match="single point"):
+        to_pymc(hard_models()[name])
 
 
 @settings(max_examples=12)
@@ -103,6 +114,17 @@ def test_a_missing_normaliser_is_noted_and_passes():
     result = check_model(build(model), LINE)
     assert result.verdict == "pass"
     assert f"{6 * np.log(0.5 * np.sqrt(2 * np.pi)):+.6g}" in result.findings[0].message
+    assert "could not be held" not in result._repr_html_()
+
+
+def test_a_pass_says_what_it_covers():
+    model = users_line(lambda: pm.HalfNormal("sigma", 2))
+    with model:
+        pm.Normal("forecast", model["intercept"])
+    coverage = check_model(model, UNKNOWN, names={"theta": ["intercept", "slopes"]}).coverage
+    assert coverage.variables == ("theta", "noise_sd")
+    assert "3 values of noise_sd" in ", ".join(coverage.tested)
+    assert coverage.untested == ("the PyMC model's other variables, forecast",)
 
 
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")

@@ -33,8 +33,8 @@ def test_equals_brute_force(name):
     model = build(GAUSSIAN[name])
     exact = truepost.solve(model)
     assert exact.layout.names == tuple(v.name for v in model.free_RVs + model.deterministics)
-    mean, root, log_integral = brute_force(model, exact.layout)
-    cov = root @ root.T
+    mean, factor, log_integral = brute_force(model, exact.layout)
+    cov = factor @ factor.T
     np.testing.assert_allclose(exact.flat_mean, mean, atol=1e-8)
     np.testing.assert_allclose(exact.flat_sd, np.sqrt(np.diag(cov)), atol=1e-8)
     np.testing.assert_allclose(exact.cov(), cov, atol=1e-8)
@@ -43,7 +43,7 @@ def test_equals_brute_force(name):
 
     white = np.eye(exact.rank)
     np.testing.assert_allclose(exact.whiten(exact.unwhiten(white)), white, atol=1e-8)
-    own_root = (exact.unwhiten(white) - mean).T
-    np.testing.assert_allclose(own_root @ own_root.T, cov, atol=1e-7)
-    peak = -np.linalg.slogdet(2 * np.pi * root.T @ root)[1] / 2
+    own_factor = (exact.unwhiten(white) - mean).T
+    np.testing.assert_allclose(own_factor @ own_factor.T, cov, atol=1e-7)
+    peak = -np.linalg.slogdet(2 * np.pi * factor.T @ factor)[1] / 2
     assert exact.flat_logpdf(exact.flat_mean) == pytest.approx(peak, abs=1e-6)

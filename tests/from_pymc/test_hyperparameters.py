@@ -14,7 +14,7 @@ import truepost
 
 
 def by_one_integral(prior, cov, lower, upper):
-    """The scalar's mean, and the log evidence, where Y ~ N(0, cov(s))."""
+    """The hyperparameter's mean, and the log evidence, where Y ~ N(0, cov(s))."""
 
     def density(s):
         return prior(s) * stats.multivariate_normal.pdf(Y, cov=cov(s)) * np.array([1, s])
@@ -105,7 +105,7 @@ USES = {
 
 
 @pytest.mark.parametrize("name", USES)
-def test_each_use_of_a_scalar(name):
+def test_each_use_of_a_hyperparameter(name):
     latent, cov = USES[name]
     model = build(lambda: pm.Normal("y", latent(pm.Beta("s", 3, 3)), 0.7, observed=Y))
     assert_matches(model, stats.beta(3, 3), lambda s: cov(s) + 0.49 * np.eye(6))
@@ -149,7 +149,7 @@ def test_a_zero_sum_array_is_conditioned_on_its_subspace():
 
 @pytest.mark.parametrize(("x", "width"), [(np.linspace(-1, 2, 5), 0.7), (np.linspace(0, 10, 300), 10)])
 def test_a_log_sd_that_is_linear_in_a_predictor(x, width):
-    """Its two scalars lie along a slanting ridge, beside which the density plunges."""
+    """Its two hyperparameters lie along a slanting ridge, beside which the density plunges."""
     y = np.random.default_rng(0).normal(1, np.exp(0.1 * x))
 
     def model():
@@ -168,13 +168,24 @@ def test_a_log_sd_that_is_linear_in_a_predictor(x, width):
     assert truepost.check(exact.sample((4, 500), seed=0), exact, alpha=1e-4).verdict == "pass"
 
 
+@pytest.mark.parametrize("name", ["uniform", "truncated normal", "truncated"])
+def test_a_posterior_outlives_the_freezing_of_its_model_s_constants(name):
+    """Samplers make the constants of the graph read-only when they compile it."""
+    model = build(lambda: pm.Normal("y", pm.Normal("m"), PRIORS[name][0](), observed=Y))
+    exact = truepost.solve(model)
+    for variable in pytensor.graph.traversal.ancestors(model.basic_RVs):
+        if isinstance(variable, pt.TensorConstant):
+            variable.data.setflags(write=False)
+    assert np.isfinite(exact.logpdf(exact.sample(5, seed=0))).all()
+
+
 def test_a_gaussian_process_s_posterior_can_be_pickled():
     latent, _ = USES["length scale"]
     exact = truepost.solve(build(lambda: pm.Normal("y", latent(pm.Gamma("s", 2, 1)), observed=Y)))
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(exact)).cov(), exact.cov())
 
 
-def test_two_scalars_equal_the_trajectory_s_own_route():
+def test_two_hyperparameters_equal_the_trajectory_s_own_method():
     model = truepost.load("nile-unknown")
     own, read = truepost.solve(model), truepost.solve(truepost.to_pymc(model, "centred"))
     for name in model.layout.names:

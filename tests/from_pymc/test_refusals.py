@@ -157,6 +157,43 @@ def test_is_refused_with_the_variable_and_the_reason(name):
         truepost.solve(build(function))
 
 
+COLUMN = Y[:, None]
+MISSHAPEN = {
+    "column of data": lambda mean: pm.Normal("y", mean, observed=COLUMN),
+    "column of pm.Data": lambda mean: pm.Normal("y", mean, observed=pm.Data("d", COLUMN)),
+    "column with a gap": lambda mean: pm.Normal("y", mean, observed=np.where(COLUMN > 0, np.nan, COLUMN)),
+    "short with a gap": lambda mean: pm.Normal("y", mean[None, :], observed=[[1, np.nan, 2], [1, 2, 3]]),
+    "column under a square shape": lambda mean: pm.Normal("y", mean, observed=COLUMN, shape=(6, 6)),
+    "column against an sd": lambda mean: pm.Normal("y", mean[0], 1 + Y**2, observed=COLUMN),
+    "column of vectors": lambda mean: pm.MvNormal("y", mean, np.eye(6), observed=COLUMN),
+    "custom": lambda mean: pm.CustomDist("y", mean, logp=lambda y, m: -((y - m) ** 2), observed=COLUMN),
+    "free column": lambda mean: pm.Normal("y", mean, shape=(6, 1)),
+    "one value": lambda mean: pm.Normal("y", mean, observed=[1.0]),
+    "too few values": lambda mean: pm.Normal("y", mean, observed=Y[:4]),
+}
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.parametrize("design", [lambda: X, lambda: pm.Data("X", X)], ids=["array", "pm.Data"])
+@pytest.mark.parametrize("name", MISSHAPEN)
+def test_values_that_do_not_fit_their_parameters_are_named(name, design):
+    model = build(lambda: MISSHAPEN[name](design() @ x()))
+    with pytest.raises(truepost.NotExactError, match=r"\by(_observed|_unobserved)? .*(shape|broadcast)"):
+        truepost.solve(model)
+
+
+def test_whatever_an_op_raises_becomes_a_refusal():
+    class Broken(pytensor.graph.op.Op):
+        itypes = otypes = (pt.dvector,)
+
+        def perform(self, node, inputs, outputs):
+            raise KeyError("no such table")
+
+    model = build(lambda: pm.Normal("y", X @ x() + Broken()(pm.Data("d", Y)), observed=Y))
+    with pytest.raises(truepost.NotExactError, match=r"y \(Normal\).*no such table"):
+        truepost.solve(model)
+
+
 def test_probes_catch_a_wrong_rule(monkeypatch):
     model = build(lambda: pm.Normal("y", X @ x(), observed=Y))
     combine = Form.combine

@@ -74,10 +74,22 @@ def test_large_marginals_equal_their_dense_covariance(kept):
     indices = exact.layout.select(kept)[1]
     dense = truepost.Gaussian(exact.flat_mean[indices], exact.cov_block(indices))
     assert marginal.rank == dense.rank
-    root = marginal.unwhiten(np.eye(marginal.rank)) - marginal.flat_mean
-    np.testing.assert_allclose(root.T @ root, dense.cov(), atol=1e-8)
+    factor = marginal.unwhiten(np.eye(marginal.rank)) - marginal.flat_mean
+    np.testing.assert_allclose(factor.T @ factor, dense.cov(), atol=1e-8)
     points = exact.layout.flatten(exact.sample(3, seed=0))[:, indices]
     np.testing.assert_allclose(marginal.flat_logpdf(points), dense.flat_logpdf(points), atol=1e-5)
+
+
+@pytest.mark.parametrize("steps", [6, 600])
+@pytest.mark.parametrize("kept", [["drift"], ["z"], ["x"], ["drift", "z"]])
+def test_every_marginal_keeps_the_evidence(kept, steps):
+    def model():
+        x = pm.Deterministic("x", (pm.Normal("drift") + pm.Normal("z", shape=steps)).cumsum())
+        pm.Normal("y", x, observed=np.arange(steps))
+
+    exact = truepost.solve(build(model))
+    assert exact.log_evidence is not None
+    assert exact.marginal(kept).log_evidence == exact.log_evidence
 
 
 def test_a_soft_sum_to_zero_stays_sparse():

@@ -22,6 +22,8 @@ from truepost.from_pymc.evaluate import Evaluator
 from truepost.from_pymc.forms import Form, Refusal, Shape
 from truepost.layout import Variable
 
+ONE_SHAPE = "give them one shape"
+
 
 class NotGaussian(NotExactError):
     """A refusal that might be lifted if one of the `suspects` were taken for a hyperparameter."""
@@ -143,6 +145,10 @@ def _require_float64_tensors(model: Any) -> None:
 def _require_parameters_to_fit(rv: Any, model: Any, evaluator: Evaluator) -> None:
     """Refuses values that would be broadcast against their parameters, as a column is against a vector."""
     op, name, shape = rv.owner.op, rv.name, np.shape(evaluator.values[rv])
+    if any(length == 1 and own not in (1, None) for length, own in zip(shape, rv.type.shape, strict=False)):
+        raise NotExactError(
+            f"{name} has values of shape {shape} and a distribution of shape {rv.type.shape}: {ONE_SHAPE}"
+        )
     if not isinstance(op, RandomVariable) or isinstance(op, CustomDistRV):
         return  # Their parameters have no declared axes. `parse` checks the shape of their log density.
     parameters = op.dist_params(rv.owner)
@@ -165,8 +171,7 @@ def _require_parameters_to_fit(rv: Any, model: Any, evaluator: Evaluator) -> Non
         batches = own[: len(own) - core_axes], shape[: len(shape) - op.ndim_supp]
         if any(length not in (1, wanted) for length, wanted in zip(*map(reversed, batches), strict=False)):
             raise NotExactError(
-                f"{name} has values of shape {shape} and a parameter that broadcasts as {own}: "
-                "give them one shape"
+                f"{name} has values of shape {shape} and a parameter that broadcasts as {own}: {ONE_SHAPE}"
             )
 
 

@@ -18,6 +18,8 @@ DISTANCES = (1.0, 100.0)  # in sds
 # Relative. PyMC computes some of its constants in float32.
 AGREEMENT = 1e-6
 NOISE_MARGIN = 20
+# Along one line, rounding errors may chance to grow evenly.
+NOISE_LINES = 4
 
 
 def verified_posterior(parsed: ParsedModel, solver: Solver, values: Array) -> SparseGaussian:
@@ -63,8 +65,9 @@ def probe(parsed: ParsedModel, values: Array, given: SparseGaussian) -> None:
         if (missed <= AGREEMENT * sizes).all():
             continue
         # A wrong rule misses smoothly along a line, and the graph's own rounding does not.
-        step = 1e-2 * rng.standard_normal(given.rank)
-        noise = np.abs(np.diff([misses(white + k * step)[0] for k in range(8)], 3, axis=0)).max(0)
+        steps = 1e-2 * rng.standard_normal((NOISE_LINES, given.rank))
+        along = [[misses(white + k * step)[0] for step in steps] for k in range(8)]
+        noise = np.abs(np.diff(along, 3, axis=0)).max((0, 1))
         if (wrong := ~(missed <= AGREEMENT * sizes + NOISE_MARGIN * noise)).any():
             raise NotExactError(
                 f"{names[wrong.argmax()]} differs from its Gaussian form at a point, "

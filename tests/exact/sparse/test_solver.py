@@ -1,10 +1,13 @@
 import numpy as np
+import pymc as pm
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pymc_models import Y, build
 from scipy import sparse
 
 from truepost.exact.sparse.solver import Solver
+from truepost.from_pymc.parse import parse_model
 from truepost.layout import Layout, Variable
 from truepost.models.quadratic import AffineMap, Quadratic
 
@@ -29,16 +32,16 @@ def solve(free, terms, auxiliaries=0, products=0):
 
 @settings(max_examples=25)
 @given(st.integers(0, 10**6), st.sampled_from([3, 40, 400]), st.booleans(), st.booleans(), st.integers(0, 2))
-def test_random_patterns_equal_dense_algebra(seed, free, linked, crossed, hubs):
+def test_random_patterns_equal_dense_algebra(seed, free, recurrent, crossed, hubs):
     rng = np.random.default_rng(seed)
-    auxiliaries, products = linked * free, crossed * free
+    auxiliaries, products = recurrent * free, crossed * free
     size, order = free + auxiliaries, rng.permutation(free)
 
     def local(count):
         """AffineMap that each touch a few neighbours, in a shuffled order, and the hubs."""
         dense = np.zeros((count, size + 1))
         near = (rng.integers(free, size=(count, 1)) + rng.integers(3, size=(count, 3))) % free
-        columns = np.where(linked & (rng.random(near.shape) < 0.3), free + near, order[near])
+        columns = np.where(recurrent & (rng.random(near.shape) < 0.3), free + near, order[near])
         np.put_along_axis(dense, columns, rng.normal(size=near.shape), axis=1)
         dense[:, [*range(hubs), size]] = rng.normal(size=(count, hubs + 1))
         return dense
@@ -73,3 +76,22 @@ def test_random_patterns_equal_dense_algebra(seed, free, linked, crossed, hubs):
 def test_subnormal_coefficients_leave_the_integral_alone():
     exact = solve(1, np.array([[5e-324, 3], [5e-324, 4], [1, 0]]))
     assert exact.log_integral == pytest.approx((np.log(2 * np.pi) - 25) / 2)
+
+
+def test_a_batch_equals_its_versions_one_by_one():
+    def model():
+        x = pm.Deterministic("x", pm.Normal("a") + pm.HalfNormal("s") * pm.Normal("z", shape=6).cumsum())
+        pm.Normal("y", x, observed=Y)
+
+    parsed, values = parse_model(build(model)), np.array([[0.1], [1.0], [7.0]])
+    solver = Solver(parsed.at(parsed.typical))
+    batch, white = solver.solve(parsed.given(values)), np.random.default_rng(0).normal(size=(3, 7))
+    flat = batch.unwhiten(white)
+    for k, value in enumerate(values):
+        single = solver.posterior(parsed.at(value))
+        np.testing.assert_allclose(flat[k], single.unwhiten(white[k]))
+        np.testing.assert_allclose([batch.means[k], batch.sds[k]], [single.flat_mean, single.flat_sd])
+        np.testing.assert_allclose(batch[k].cov(), single.cov())
+    np.testing.assert_allclose(batch.whiten(flat), white)
+    np.testing.assert_allclose(batch.select(["a", "z"]).whiten(flat[:, :7]), white)
+    assert batch.select(["a", "x"]) is None

@@ -163,8 +163,12 @@ class SparseGaussian(GaussianPosterior):
         """From the free entries, unless an unstable recurrence magnifies their rounding."""
         if self.projection:
             return self.projection.whiten
-        white = np.random.default_rng(0).standard_normal((self.rank, 1))
-        error = np.abs(self._from_free_entries(self._deviations(white)) - white).max(initial=0)
+        rng = np.random.default_rng(0)
+        white = rng.standard_normal((self.rank, 1))
+        rounded = self._deviations(white) * (
+            1 + np.finfo(float).eps * rng.uniform(-1, 1, (self.layout.size, 1))
+        )
+        error = np.abs(self._from_free_entries(rounded) - white).max(initial=0)
         if not error < ROUND_TRIP and (projection := self._full_rank_projection()).undoes_unwhitening():
             return projection.whiten
         if not error < MAX_WHITENING_ERROR:

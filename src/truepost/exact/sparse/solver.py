@@ -4,7 +4,9 @@ QR takes the residuals A w + b to R w + c, with RᵀR = AᵀA, the precision. Th
 
     log ∫ p(w) dw = constant - ½ (least cost) + (rank / 2) log 2π - log det R.
 
-The rounding error is measured by solving again with every coefficient perturbed.
+The rounding error is measured in two ways. Perturbing every coefficient shows how far the answer depends on
+their last digits. Scaling every residual alike changes nothing but the rounding, and so shows the error of
+the arithmetic itself, which rotations can make larger where rows differ hugely in size.
 """
 
 import math
@@ -17,7 +19,7 @@ from truepost.exact.sparse import elimination
 from truepost.exact.sparse.factor import PrecisionFactor, blocks
 from truepost.exact.sparse.gaussian import MAX_WHITENING_ERROR, GaussianBatch, SparseGaussian
 from truepost.kernels import sparse_qr
-from truepost.layout import Array, Indices
+from truepost.layout import Array
 from truepost.models.quadratic import AffineMap, Quadratic
 
 # Rounding is imitated this many times too large, so that its effect cannot round to nothing by chance.
@@ -28,8 +30,7 @@ UNIDENTIFIED = 1e-2
 MAX_INTEGRAL_ERROR = 1e-3
 # The draws that show how rounding moves the covariance.
 TRIAL_DRAWS = 4
-# Scaling the residuals and outputs by these changes no sd, and changes every rounding error.
-SCALES = np.array([[1.1], [1.3], [1.7], [1.9]])
+SCALES = (1.1, 1.3, 1.7, 1.9)
 # From this many variables on, LAPACK's blocked QR beats rotations on a dense factor.
 MIN_BLOCKED_SIZE = 64
 MIN_BLOCKED_PIVOT = 1e-6
@@ -63,20 +64,22 @@ class Solver:
     @np.errstate(all="ignore")
     def solve(self, statement: Quadratic, measured: bool = False) -> GaussianBatch:
         """If `measured`, a second solve turns each log integral that rounding has spoilt into NaN."""
+        centred = self._centred(statement)
+        batch = self._factorise(centred)
         if not measured:
-            return self._factorise(self._centred(statement))
-        batch, perturbed, pivot_errors = self._solve_twice(statement)
-        logs = batch.log_integrals
+            return batch
+        logs, perturbed = batch.log_integrals, self._perturbed(statement, centred)
         accurate = np.abs(perturbed.log_integrals - logs) / MAGNIFIED < MAX_INTEGRAL_ERROR + 1e-9 * np.abs(
             logs
         )
-        accurate &= (pivot_errors < MAX_INTEGRAL_ERROR).all(1)
+        accurate &= (_pivot_errors(batch, perturbed) < MAX_INTEGRAL_ERROR).all(1)
         return replace(batch, log_integrals=np.where(accurate, logs, np.nan))
 
+    @np.errstate(all="ignore")
     def posterior(self, statement: Quadratic) -> SparseGaussian:
         """Of a statement in one version. Raises `NotExactError` if it is improper."""
-        batch, _, pivot_errors = self._solve_twice(statement)
-        return _proper(batch, pivot_errors[0])
+        centred = self._centred(statement)
+        return _proper(self._factorise(centred), self._perturbed(statement, centred))
 
     @np.errstate(all="ignore")
     def posterior_and_errors(self, statement: Quadratic, limit: float) -> tuple[SparseGaussian, Array]:
@@ -85,33 +88,28 @@ class Solver:
         A Deterministic that is a small difference of large terms rounds in any float64 draw, PyMC's too,
         while its sd may yet be right. Where that passes `limit`, the sd is computed anew to settle it.
         """
-        batch, perturbed, pivot_errors = self._solve_twice(statement)
-        posterior, free = _proper(batch, pivot_errors[0]), batch.free_entries
-        mean, sd = posterior.flat_mean, posterior.flat_sd
-        mean_errors = np.abs(perturbed.means[0] - mean) / MAGNIFIED - np.spacing(np.abs(mean))
+        centred = self._centred(statement)
+        batch, perturbed = self._factorise(centred), self._perturbed(statement, centred)
+        posterior, rescaled = _proper(batch, perturbed), self._factorise(_scaled(centred, SCALES[0]))
+        mean, sd, free = posterior.flat_mean, posterior.flat_sd, batch.free_entries
         white = np.random.default_rng(0).standard_normal((1, TRIAL_DRAWS, batch.rank))
-        errors = np.abs(perturbed.deviations(white) - batch.deviations(white))[0].mean(0) / MAGNIFIED
+        draws = batch.deviations(white)
+        shifts = np.maximum(abs(perturbed.means - mean) / MAGNIFIED, abs(rescaled.means - mean))[0]
+        errors = np.maximum(
+            abs(perturbed.deviations(white) - draws) / MAGNIFIED,
+            abs(rescaled.deviations(SCALES[0] * white) - draws),
+        )[0].mean(0)
 
         doubtful = (errors > limit * sd) & ((errors < MAX_WHITENING_ERROR * sd) | (sd == 0))
         doubtful[free] = False
         if doubtful.any():
-            again = self._rescaled_sds(statement, np.flatnonzero(doubtful))
-            errors[doubtful] = np.abs(again - sd[doubtful]).max(0)
-        errors = np.maximum(errors, np.where(sd > 0, mean_errors, 0))
+            part = replace(centred, outputs=centred.outputs.take(np.flatnonzero(doubtful)))
+            again = np.array([scale * self._factorise(_scaled(part, scale)).sds[0] for scale in SCALES])
+            errors[doubtful] = abs(again - sd[doubtful]).max(0)
+        errors = np.maximum(errors, np.where(sd > 0, shifts - 2 * np.spacing(abs(mean)), 0))
         errors = np.where(errors == 0, 0, errors / sd)
-        errors[free] = np.maximum(errors[free], pivot_errors[0])
+        errors[free] = np.maximum(errors[free], _pivot_errors(batch, perturbed)[0])
         return posterior, errors
-
-    @np.errstate(all="ignore")
-    def _solve_twice(self, statement: Quadratic) -> tuple[GaussianBatch, GaussianBatch, Array]:
-        """As stated, then perturbed, and the pivots' relative errors, (K, rank)."""
-        centred = self._centred(statement)
-        # With twice the digits, the large offsets cancel before anything is rounded to float64.
-        perturbed = (
-            self._perturbed(centred) if statement.terms.precise else self._centred(self._perturbed(statement))
-        )
-        first, second = self._factorise(centred), self._factorise(perturbed)
-        return first, second, np.abs(second.factor.pivots / first.factor.pivots - 1) / MAGNIFIED
 
     def _centred(self, statement: Quadratic) -> Quadratic:
         """One step of iterative refinement: around a first mean, large offsets are gone.
@@ -122,20 +120,14 @@ class Solver:
             return statement
         return statement.centred_at(self._factorise(statement).factor.mode()[:, self._place])
 
-    def _perturbed(self, statement: Quadratic) -> Quadratic:
-        terms, outputs, (first, second, third) = statement.terms, statement.outputs, self._jitters
-        return replace(
-            statement,
-            terms=replace(terms, coefficients=terms.coefficients * first, offsets=terms.offsets * second),
-            outputs=replace(outputs, coefficients=outputs.coefficients * third),
-        )
-
-    def _rescaled_sds(self, statement: Quadratic, entries: Indices) -> Array:
-        terms, outputs = statement.terms, statement.outputs.take(entries)
-        scales = np.where(np.arange(len(terms.columns)) < terms.starts[statement.auxiliaries], 1, SCALES)
-        terms = AffineMap(*terms.pattern, terms.coefficients * scales, terms.offsets * SCALES)
-        outputs = replace(outputs, coefficients=outputs.coefficients * SCALES)
-        return self._factorise(replace(statement, terms=terms, outputs=outputs)).sds
+    def _perturbed(self, statement: Quadratic, centred: Quadratic) -> GaussianBatch:
+        """With twice the digits, large offsets cancel before anything is rounded to float64."""
+        rounded = centred if statement.terms.precise else statement
+        terms, outputs, (first, second, third) = rounded.terms, rounded.outputs, self._jitters
+        terms = replace(terms, coefficients=terms.coefficients * first, offsets=terms.offsets * second)
+        outputs = replace(outputs, coefficients=outputs.coefficients * third)
+        moved = replace(rounded, terms=terms, outputs=outputs)
+        return self._factorise(moved if statement.terms.precise else self._centred(moved))
 
     def _factorise(self, statement: Quadratic) -> GaussianBatch:
         terms = replace(statement.terms, columns=self._columns)
@@ -154,8 +146,21 @@ class Solver:
         return GaussianBatch(statement.layout, outputs, factor, self._free_entries, logs, statement.proper)
 
 
-def _proper(batch: GaussianBatch, pivot_errors: Array) -> SparseGaussian:
-    if (unidentified := ~(pivot_errors < UNIDENTIFIED)).any():
+def _scaled(statement: Quadratic, scale: float) -> Quadratic:
+    """The same mean, with every sd divided by `scale`."""
+    terms = statement.terms
+    scales = np.where(np.arange(len(terms)) < statement.auxiliaries, 1, scale)
+    coefficients = terms.coefficients * np.repeat(scales, np.diff(terms.starts))
+    return replace(statement, terms=replace(terms, coefficients=coefficients, offsets=terms.offsets * scales))
+
+
+def _pivot_errors(batch: GaussianBatch, perturbed: GaussianBatch) -> Array:
+    """Relative, (K, rank)."""
+    return np.abs(perturbed.factor.pivots / batch.factor.pivots - 1) / MAGNIFIED
+
+
+def _proper(batch: GaussianBatch, perturbed: GaussianBatch) -> SparseGaussian:
+    if (unidentified := ~(_pivot_errors(batch, perturbed)[0] < UNIDENTIFIED)).any():
         label = batch.layout.label(batch.free_entries[unidentified.argmax()])
         raise NotExactError(
             "the posterior is improper, or too ill-conditioned to tell: the priors and the data leave "

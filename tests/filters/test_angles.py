@@ -107,9 +107,10 @@ def test_a_wild_model_is_not_taken_for_an_angle(moments):
 @pytest.mark.parametrize("angular_states", [[], [0]])
 def test_the_grid_follows_a_heading_across_the_cut(angular_states):
     rest = 0.02, 0.1**2, 2.5, 0.1
-    plain = gaussian_filter(HEADINGS[:8], lambda x: x + 0.3, same, *rest)
+    y = np.where(np.arange(8) == 4, np.nan, HEADINGS[:8])
+    plain = gaussian_filter(y, lambda x: x + 0.3, same, *rest)
     angles = {"angular_series": [0], "angular_states": angular_states}
-    found = grid_filter(wrap(HEADINGS[:8]), lambda x: x + 0.3, wrap, *rest, **angles)
+    found = grid_filter(wrap(y), lambda x: x + 0.3, wrap, *rest, **angles)
     assert_allclose(found.mean, wrap(plain.mean) if angular_states else plain.mean, atol=1e-8)
     assert_allclose(found.cov, plain.cov, rtol=1e-7)
     assert found.log_evidence == pytest.approx(plain.log_evidence)

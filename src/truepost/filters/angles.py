@@ -9,6 +9,8 @@ from truepost.layout import Array, Indices
 
 # In radians and in degrees.
 USUAL_TURNS = (2 * np.pi, 360.0)
+# A right model has an innovation beyond this many sds once in 500 million steps.
+OUTLIER_SDS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +90,7 @@ def refuse_whole_turns(y: Array, predicted: Array, sd: Array, angles: Angles) ->
     The arrays are (T, m), with NaN where nothing was observed.
     """
     innovations = y - predicted
-    if angles.is_stated or not (is_outlier := np.abs(innovations) > 6 * sd).any():
+    if angles.is_stated or not (is_outlier := np.abs(innovations) > OUTLIER_SDS * sd).any():
         return
     for turn in dict.fromkeys((angles.turn, *USUAL_TURNS)):
         # A user may have unwrapped the data or the prediction, but then not both.

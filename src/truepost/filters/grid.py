@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from truepost.arrays import as_floats, require_definite
 from truepost.exact.beliefs import Beliefs
-from truepost.filters.angles import Angles, refuse_whole_turns, wrap
+from truepost.filters.angles import OUTLIER_SDS, Angles, refuse_whole_turns, wrap
 from truepost.filters.model import Function, NoisyFunction, NonlinearModel, nonlinear_model
 from truepost.layout import Array
 from truepost.linalg import log_determinant
@@ -72,10 +72,8 @@ def grid_filter(
     covariances, prior = (process_cov, observation_cov), (initial_mean, initial_cov)
     angles = angular_series, angular_states, turn
     model = nonlinear_model(y, transition, observation, *covariances, *prior, inputs, angles)
-    if len(model.initial_mean) > 1:
-        raise ValueError(
-            f"grid_filter takes a scalar state, but this one has {len(model.initial_mean)} entries"
-        )
+    if (n := len(model.initial_mean)) > 1:
+        raise ValueError(f"grid_filter takes a scalar state, but this one has {n} entries")
     require_definite("initial_cov", model.initial_cov)
     require_definite("process_cov", model.transition.cov)
     require_definite("observation_cov", model.observation.cov)
@@ -104,9 +102,8 @@ def _as_grid(value: ArrayLike, angles: Angles) -> Array:
         raise ValueError(f"grid has shape {grid.shape}, but must be a row of 3 to {MAX_POINTS} points")
     if not grid[1] > grid[0] or np.ptp(np.diff(grid)) > 1e-6 * (grid[1] - grid[0]):
         raise ValueError("grid must rise in even steps")
-    if angles and (
-        len(grid) % 2 or not math.isclose(len(grid) * (grid[1] - grid[0]), angles.turn, rel_tol=1e-6)
-    ):
+    is_one_turn = math.isclose(len(grid) * (grid[1] - grid[0]), angles.turn, rel_tol=1e-6)
+    if angles and (len(grid) % 2 or not is_one_turn):
         raise ValueError(
             "grid must go once round the circle in an even number of points, as does "
             "np.linspace(-turn / 2, turn / 2, 500, endpoint=False)"
@@ -185,10 +182,9 @@ def _refuse_undeclared_series(
     _refuse_jump(g, k, grid, expected_y, predicted)
     mean = predicted @ expected_y
     sd = np.sqrt(predicted @ np.square(expected_y - mean) + _cov(g, k).diagonal())
-    if (np.abs(model.y[k] - mean) > 6 * sd).any():
-        predicted_y = np.full(model.y.shape, np.nan)
-        predicted_y[k] = mean
-        refuse_whole_turns(model.y, predicted_y, sd, g.angles)
+    if (np.abs(model.y[k] - mean) > OUTLIER_SDS * sd).any():
+        is_now = np.arange(len(model.y))[:, None] == k
+        refuse_whole_turns(model.y, np.where(is_now, mean, np.nan), sd, g.angles)
 
 
 def _values(function: NoisyFunction, k: int, grid: Array) -> Array:
@@ -212,25 +208,20 @@ def _windings(cov: Array, angles: Angles) -> Array:
 
 
 def _transition_densities(grid: Array, centres: Array, cov: Array, angles: Angles) -> Array:
-    """(centre, point)."""
-    residuals, variance = wrap(grid - centres, angles.turn) if angles else grid - centres, cov[0, 0]
+    """(centre, point). On the circle, an sd of two turns is already uniform to every digit."""
+    residuals = grid - centres
     if angles:
-        # An sd of two turns is uniform to every digit.
-        variance = min(variance, (2 * angles.turn) ** 2)
-    shifts = _windings(np.array([[variance]]), angles)
-    return sum(np.exp(np.square(residuals + s) / (-2 * variance)) for s in shifts) / np.sqrt(
-        2 * np.pi * variance
-    )
+        residuals, cov = wrap(residuals, angles.turn), np.minimum(cov, (2 * angles.turn) ** 2)
+    terms = (np.exp(np.square(residuals + s) / (-2 * cov)) for s in _windings(cov, angles))
+    return sum(terms) / np.sqrt(2 * np.pi * cov)
 
 
 def _log_likelihood(residuals: Array, R: Array, angles: Angles) -> Array:
     seen = ~np.isnan(residuals[0])
     factor = np.linalg.cholesky(R[np.ix_(seen, seen)])
-    inverse = np.linalg.inv(factor).T
-    if not angles:
-        return white_logpdf(residuals[:, seen] @ inverse) - log_determinant(factor)
-    shifted = angles.wrapped(residuals) + _windings(R * seen, angles)[:, None]
-    return np.logaddexp.reduce(white_logpdf(shifted[..., seen] @ inverse)) - log_determinant(factor)
+    shifted = angles.wrapped(residuals) + _windings(R * seen, angles)[:, None] if angles else residuals[None]
+    terms = white_logpdf(shifted[..., seen] @ np.linalg.inv(factor).T)
+    return np.logaddexp.reduce(terms) - log_determinant(factor)
 
 
 def _moments(grid: Array, probabilities: Array, angles: Angles) -> tuple[Array, Array]:

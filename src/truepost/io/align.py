@@ -136,11 +136,8 @@ def _refuse_misnamed(unmatched: Mapping[str, Any], given: Sequence[str], lacking
 
 def _may_be_draws(values: Any) -> bool:
     """Text, flags and single numbers, such as a seed, are not."""
-    array = values if hasattr(values, "dtype") else np.array(values, dtype=object)
-    if array.ndim == 0 or array.size == 0:
-        return False
-    first = np.asarray(array).flat[0]
-    return not isinstance(first, str | bytes | bool | np.bool_)
+    array = np.asarray(values, dtype=None if hasattr(values, "dtype") else object)
+    return array.ndim > 0 and not all(isinstance(x, str | bytes | bool | np.bool_) for x in array.flat[:1])
 
 
 def _is_scattered(held: Mapping[str, Any], variable: Variable) -> bool:

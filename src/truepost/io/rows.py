@@ -158,9 +158,8 @@ def _without_notes(header: Header, rows: Iterator[_Line], first_is_numeric: bool
             note = note or header.error(line, f"{label[:40]!r} stands alone among the rows of data")
             continue
         if is_words and len(cells) == 1:
-            raise header.error(
-                line, f"{label[:40]!r} may be a note or a gap; delete it, or fill its row with NA"
-            )
+            cause = "may be a note or a gap; delete it, or fill its row with NA"
+            raise header.error(line, f"{label[:40]!r} {cause}")
         if any(map(str.strip, cells)):
             if note is not None:
                 raise note

@@ -100,7 +100,7 @@ def _audit_kernel(
     is_unproved = any(finding.kind == "unproved" for finding in result.findings)
     if result.verdict == "fail" or is_unproved:
         if cell := found.most_suspect if is_unproved else found.guilty:
-            targets, step_sizes = [cell.subject.target], [cell.step_size]
+            targets, step_sizes = [cell.arena.target], [cell.step_size]
         options = {"step_sizes": step_sizes, "transitions": transitions, "alpha": alpha, "seed": seed}
         call = reproduction("kernel", kernel, _names(targets), options)
         result = replace(result, findings=(replace(result.findings[0], reproduce=call),))
@@ -132,21 +132,18 @@ def _audit_sampler(
 
     runs = [part.run for part in parts if part.run]
     run = Run(name, None, int(first.seed), sum(r.rounds for r in runs), sum(r.seconds for r in runs))
-    result = Result("pass", tuple(findings), alpha=alpha, name=name, run=run, subject="sampler")
-    result = replace(result, tolerance=parts[0].tolerance, parts=tuple(parts))
-    if parts[-1].verdict == "fail":
-        return replace(result, verdict="fail", summary=f"Its draws contradict the target {parts[-1].name}.")
     coverage = Coverage(
-        tuple(part.name for part in parts if part.verdict == "pass"),
+        tuple(part.name for part in parts if part.verdict != "inconclusive"),
         tested=("the draws from a cold start",),
         untested=("smaller faults of the kernel, which the kernel audit finds",),
     )
-    if unsettled := ", ".join(part.name for part in parts if part.verdict != "pass"):
-        summary = (
-            f"It passes {len(coverage.variables)} of {len(parts)} targets, with no verdict on {unsettled}."
-        )
-        return replace(result, verdict="inconclusive", summary=summary)
-    return replace(result, bound=max(part.bound or 0.0 for part in parts), coverage=coverage)
+    result = Result("pass", tuple(findings), alpha=alpha, name=name, run=run, subject="sampler")
+    result = replace(result, tolerance=parts[0].tolerance, parts=tuple(parts), coverage=coverage)
+    if parts[-1].verdict == "fail":
+        return replace(result, verdict="fail", summary=f"Its draws contradict the target {parts[-1].name}.")
+    if unsettled := ", ".join(part.name for part in parts if part.verdict == "inconclusive"):
+        return replace(result, verdict="inconclusive", summary=f"It has no verdict on {unsettled}.")
+    return replace(result, bound=max(part.bound or 0.0 for part in parts))
 
 
 def _chosen(targets: TargetLike | Iterable[TargetLike] | None, default: Sequence[str]) -> list[AuditTarget]:

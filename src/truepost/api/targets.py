@@ -11,6 +11,7 @@ from truepost.auditing.target import AuditTarget
 from truepost.io.catalogue import load
 from truepost.models.regression import Regression
 from truepost.models.trajectory import Trajectory
+from truepost.posterior.base import Posterior
 
 
 def targets() -> tuple[str, ...]:
@@ -40,10 +41,15 @@ def target(model: str | Regression | Trajectory) -> AuditTarget:
 @cache
 def _named(name: str) -> AuditTarget:
     if name in CATALOGUE:
-        return replace(model_target(load(name), solve), cost=CATALOGUE[name])
+        return replace(_of_model(load(name)), cost=CATALOGUE[name])
     return BUILDERS[name](name)
 
 
 @lru_cache(maxsize=8)
 def _of_model(model: Regression | Trajectory) -> ModelTarget:
-    return model_target(model, solve)
+    return model_target(model, _solve)
+
+
+def _solve(model: Regression | Trajectory) -> Posterior:
+    """`solve` without its overloads."""
+    return solve(model)

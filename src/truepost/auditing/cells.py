@@ -1,7 +1,6 @@
 """A cell is a target at a step size. Here the kernel is called, and each of its transitions is examined."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +11,7 @@ from truepost.auditing.features import CLIP, Features
 from truepost.auditing.movement import Movement
 from truepost.auditing.target import AuditTarget
 from truepost.layout import Array
+from truepost.results import Finding
 from truepost.sampling.user import crashes_of
 
 # kernel(target, positions, step_size, rng) -> positions, both (n, dim): one transition of each row.
@@ -21,18 +21,21 @@ PILOT_DRAWS = 500
 # The least drift that is put down to rounding, in sds a step.
 MIN_ALLOWANCE = 1e-6
 
+# Transitions that no right kernel makes, by the kind of their finding: where they end, and what to look for.
+IMPOSSIBLE = {
+    "not finite": (
+        "at NaN or infinity",
+        "A NaN fails every comparison: does the acceptance test then reject?",
+    ),
+    "support": (
+        "where the log density is NaN or -inf",
+        "Is such a proposal rejected, even with a NaN ratio?",
+    ),
+    "outlier": ("further out than any exact draw would", "Is a divergent or rejected proposal kept?"),
+}
 
-@dataclass(frozen=True)
-class Impossible:
-    """Transitions that no right kernel makes: how many in a batch, and the first of them."""
 
-    kind: str
-    count: int
-    start: Array
-    end: Array
-
-
-class Subject:
+class Arena:
     """What the cells of one target share. Every call on it has `batch` rows, so JAX compiles once."""
 
     def __init__(self, target: AuditTarget, batch: int, rng: np.random.Generator) -> None:
@@ -50,40 +53,40 @@ class Subject:
         return np.nan_to_num(self.target.exact.whiten(positions), posinf=CLIP, neginf=-CLIP)
 
 
-class Cell:
-    def __init__(self, subject: Subject, step_size: float, common: Bettor) -> None:
+class KernelCell:
+    def __init__(self, arena: Arena, step_size: float, common: Bettor) -> None:
         """The cell has a bet of its own, and shares `common` with all the others."""
-        self.subject, self.step_size, self.common = subject, step_size, common
-        self.bettor = Bettor(subject.features.pilot, subject.features.groups)
+        self.arena, self.step_size, self.common = arena, step_size, common
+        self.bettor = Bettor(arena.features.pilot, arena.features.groups)
         self.calls, self.moves = 0, 0
         # Single precision is assumed until the kernel has been called.
-        self.allowance = max(MIN_ALLOWANCE, subject.single_error)
+        self.allowance = max(MIN_ALLOWANCE, arena.single_error)
 
     def __str__(self) -> str:
-        return f"{self.subject.target.name}, step size {self.step_size:g}"
+        return f"{self.arena.target.name}, step size {self.step_size:g}"
 
     @property
     def transitions(self) -> int:
-        return self.calls * self.subject.batch
+        return self.calls * self.arena.batch
 
-    def run(self, kernel: Kernel, rng: np.random.Generator, tail: float) -> Impossible | None:
+    def run(self, kernel: Kernel, rng: np.random.Generator, tail: float) -> Finding | None:
         """One call of the kernel, at fresh exact draws. The outermost `tail` of the target is impossible."""
-        subject, target = self.subject, self.subject.target
-        white = rng.standard_normal((subject.batch, target.dim))
+        arena, target = self.arena, self.arena.target
+        white = rng.standard_normal((arena.batch, target.dim))
         start = target.exact.unwhiten(white)
         end = self._call(kernel, start.copy(), rng.spawn(1)[0])  # a kernel may write into its input
         self.calls += 1
 
         is_single = np.array_equal(end, end.astype(np.float32))
-        rounding = max(MIN_ALLOWANCE, subject.single_error * is_single)
-        changed = ~(np.abs(end - start) <= (1e-6 if is_single else 1e-14) * np.abs(start) + 1e-6 * subject.sd)
+        rounding = max(MIN_ALLOWANCE, arena.single_error * is_single)
+        changed = ~(np.abs(end - start) <= (1e-6 if is_single else 1e-14) * np.abs(start) + 1e-6 * arena.sd)
         moved = changed.any(1)
         self.moves += int(moved.sum())
 
         # A row that has only been rounded has not moved. One that has left the support has no features.
         logp_end, white_end = target.logp(end), np.zeros_like(white)
         is_inside = np.isfinite(logp_end)
-        white_end[is_inside] = subject.whiten(end[is_inside])
+        white_end[is_inside] = arena.whiten(end[is_inside])
         radius = np.sqrt(special.chdtri(target.dim, tail)) + 10 * rounding * np.sqrt(target.dim)
         for kind, rows in {
             "not finite": ~np.isfinite(end).all(1),
@@ -91,12 +94,16 @@ class Cell:
             "outlier": moved & (_interior_radius(white_end) > radius),
         }.items():
             if rows.any():
-                return Impossible(kind, int(rows.sum()), start[rows.argmax()], end[rows.argmax()])
+                (where, hint), row = IMPOSSIBLE[kind], rows.argmax()
+                counted = f"{rows.sum():,} of {len(rows):,} transitions end {where}"
+                return Finding(
+                    f"{self}: {counted}, as from {_point(start[row])} to {_point(end[row])}. {hint}", kind
+                )
 
         logp_start = target.logp(start)
         white_end[~is_inside], logp_end[~is_inside] = white[~is_inside], logp_start[~is_inside]
-        subject.movement.record(changed, (white_end - white)[moved])
-        for bettor, features in (self.bettor, subject.features), (self.common, subject.features.common):
+        arena.movement.record(changed, (white_end - white)[moved])
+        for bettor, features in (self.bettor, arena.features), (self.common, arena.features.common):
             bettor.play(features(white, logp_start), features(white_end, logp_end), self.allowance)
         self.allowance = rounding
         return None
@@ -104,7 +111,7 @@ class Cell:
     def _call(self, kernel: Kernel, positions: Array, rng: np.random.Generator) -> Array:
         shape = positions.shape
         with crashes_of(f"on {self}, the kernel"):
-            returned = kernel(self.subject.target, positions, self.step_size, rng)
+            returned = kernel(self.arena.target, positions, self.step_size, rng)
         wanted = f"the kernel must return only its new positions, real numbers of shape (n, dim) = {shape}"
         try:
             end = np.asarray(returned).astype(float, casting="same_kind")
@@ -118,3 +125,7 @@ class Cell:
 def _interior_radius(white: Array) -> Array:
     """Rounding can put a right draw on a boundary, so such a coordinate does not count."""
     return np.linalg.norm(np.where(np.abs(white) == CLIP, 0, white), axis=1)
+
+
+def _point(position: Array) -> str:
+    return f"({', '.join(f'{value:.3g}' for value in position[:3])}{', ...' * (len(position) > 3)})"

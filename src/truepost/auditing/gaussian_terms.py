@@ -14,7 +14,7 @@ from truepost.models.trajectory import Trajectory
 
 
 @dataclass(frozen=True)
-class Term:
+class GaussianTerm:
     """Whitened residuals r[k] = Σ_lag matrices[lag][k] x[k + lag] - offsets[k], of states x (..., T, n).
 
         log density = constant - count log sd - (Σ r² + leftover) / (2 sd²)
@@ -61,7 +61,9 @@ def _times(xp: Namespace, matrix: Array, vectors: Tensor) -> Tensor:
     return xp.sum(like(xp, vectors, matrix) * vectors[..., None, :], axis=-1)
 
 
-def _term(name: str, matrices: tuple[Array, ...], offsets: Array, cov: Array, sd: str | None = None) -> Term:
+def _term(
+    name: str, matrices: tuple[Array, ...], offsets: Array, cov: Array, sd: str | None = None
+) -> GaussianTerm:
     """The density of Σ matrices x - offsets ~ N(0, cov), at K steps. A NaN in offsets, (K, m), is a gap."""
     seen = ~np.isnan(offsets)
     cov = np.where(seen[:, :, None] & seen[:, None, :], cov, np.eye(seen.shape[1]))
@@ -72,7 +74,7 @@ def _term(name: str, matrices: tuple[Array, ...], offsets: Array, cov: Array, sd
     cholesky, count = np.linalg.cholesky(cov), int(seen.sum())
     whitener = np.linalg.inv(cholesky) * seen[:, None, :]
     whitened = (whitener @ matrix for matrix in matrices)
-    return Term(
+    return GaussianTerm(
         tuple(stack[0] if (stack == stack[0]).all() else stack for stack in whitened),
         (whitener @ np.nan_to_num(offsets)[..., None])[..., 0],
         count,
@@ -81,7 +83,7 @@ def _term(name: str, matrices: tuple[Array, ...], offsets: Array, cov: Array, sd
     )
 
 
-def trajectory_terms(model: Trajectory) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
+def trajectory_terms(model: Trajectory) -> tuple[tuple[GaussianTerm, ...], tuple[GaussianTerm, ...]]:
     """The prior's terms, and the likelihood's."""
     (A, u, Q, C, d, R), steps, identity = model.stacks, len(model.y), np.eye(len(model.initial_mean))
     process_sd, observation_sd = (
@@ -94,10 +96,10 @@ def trajectory_terms(model: Trajectory) -> tuple[tuple[Term, ...], tuple[Term, .
     return tuple(prior), (_term("observation_cov", (C,), model.y - d, R, observation_sd),)
 
 
-def regression_terms(model: Regression) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
+def regression_terms(model: Regression) -> tuple[tuple[GaussianTerm, ...], tuple[GaussianTerm, ...]]:
     """The prior's terms, of which a flat one has none, and the likelihood's."""
     size, unknown = model.X.shape[-1], model.unknowns.get("noise_sd")
-    prior: tuple[Term, ...] = ()
+    prior: tuple[GaussianTerm, ...] = ()
     if model.prior_cov is not None:
         sd = "noise_sd" if unknown is not None and unknown.family == "conjugate" else None
         prior = (_term("prior_cov", (np.eye(size),), model.prior_mean[None], model.prior_cov, sd),)

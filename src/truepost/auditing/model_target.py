@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from truepost.auditing.gaussian_terms import Term, regression_terms, trajectory_terms
+from truepost.auditing.gaussian_terms import GaussianTerm, regression_terms, trajectory_terms
 from truepost.auditing.target import AuditTarget, Namespace, Tensor
 from truepost.models.prior import Prior
 from truepost.models.regression import Regression
@@ -24,7 +24,7 @@ class ModelDensity:
 
     shape: tuple[int, int]
     unknowns: dict[str, Prior]
-    terms: tuple[Term, ...]
+    terms: tuple[GaussianTerm, ...]
     with_sd_priors: bool = True
 
     def log_density(self, xp: Namespace, x: Tensor) -> Tensor:

@@ -13,8 +13,8 @@ from truepost.layout import Array
 from truepost.posterior.base import Posterior
 
 # An array of NumPy, JAX, PyTorch or PyTensor; and the module that holds its functions.
-type Tensor = Any
-type Namespace = Any
+Tensor = Any
+Namespace = Any
 
 
 class Density(Protocol):

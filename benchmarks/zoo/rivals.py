@@ -1,0 +1,118 @@
+"""The tests that the kernel audit is compared with: `validate` and the ArviZ recipe, over the catalogue.
+
+Both need a whole sampler, so each kernel gets the same warm-up. The chains are rows of one array.
+"""
+
+import math
+from functools import cache
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+from arviz_stats.base import array_stats
+
+import truepost
+from truepost.api.reruns import check_with_reruns
+from truepost.api.sample import twin_target
+from truepost.sampling.target import Request, Sampled, starting_point
+from truepost.studies.power.peers import arviz_recipe
+
+ALPHA, WARMUP, CHAINS, DRAWS = 1e-4, 500, 4, 1000
+ACCEPTANCE = {"NUTS": 0.8, "HMC": 0.8, "dense HMC": 0.8, "MALA": 0.57, "Barker": 0.5, "Metropolis": 0.3}
+# The slice kernel updates three coordinates a transition, and would take minutes to settle nothing.
+MAX_DRAWS = {"slice": 4000}
+
+
+@cache
+def catalogue():
+    """Each model's exact posterior, its default twin, and the twin's density and gradient on many rows."""
+    jax.config.update("jax_enable_x64", True)
+    models = [truepost.load(name) for name in truepost.catalogue()]
+    twins = [twin_target(model, "auto") for model in models]
+    return [
+        (model.name, truepost.solve(model), twin, jax.jit(jax.vmap(jax.value_and_grad(twin.logp))))
+        for model, twin in zip(models, twins, strict=True)
+    ]
+
+
+class Scaled:
+    """A twin in units of `scale`, which is how a diagonal mass matrix acts. It counts what it evaluates."""
+
+    def __init__(self, both, chains, dim, is_gaussian):
+        self.both, self.rows, self.scale = both, np.zeros((chains, dim)), np.ones(dim)
+        self.exact = SimpleNamespace(is_gaussian=is_gaussian)
+        self.counts, self.last = [0, 0], (None, None)
+
+    def _evaluate(self, x, which):
+        self.counts[which] += len(x)
+        if x is not self.last[0]:
+            self.rows[: len(x)] = x * self.scale  # one shape, and so one compilation
+            self.last = x, [np.array(part)[: len(x)] for part in self.both(self.rows)]
+        return self.last[1][which]
+
+    def logp(self, x):
+        return self._evaluate(x, 0).copy()
+
+    def grad(self, x):
+        return self._evaluate(x, 1) * self.scale
+
+
+def sample(specimen, exact, twin, both, request):
+    """The warm-up steers the step size towards the usual acceptance rate, and learns each entry's scale."""
+    rng, step = np.random.default_rng(request.seed), 0.5 if specimen.family in ACCEPTANCE else 1.5
+    x = np.array([starting_point(twin, rng) for _ in range(request.chains)])
+    target = Scaled(both, *x.shape, exact.is_gaussian)
+    positions = np.empty((request.chains, WARMUP + request.draws, x.shape[1]))
+    with np.errstate(all="ignore"):
+        for i in range(positions.shape[1]):
+            x, acceptance = specimen.transition(target, x, step, rng)
+            target.last = None, None
+            positions[:, i] = x * target.scale
+            if i < WARMUP and acceptance is not None:
+                rate = 0.5 if i < WARMUP - 100 else 0.1
+                step = max(1e-3, step * math.exp(rate * (np.mean(acceptance) - ACCEPTANCE[specimen.family])))
+            if i in (WARMUP // 4, WARMUP // 2):
+                target.scale = np.nan_to_num(positions[:, i // 2 : i].std((0, 1))).clip(1e-3, 1e3)
+                x = positions[:, i] / target.scale
+    return Sampled(twin.to_draws(positions[:, WARMUP:]), 0.0, max(target.counts))
+
+
+def recipe_alarms(draws, exact, alpha):
+    """A mean or an sd beyond ArviZ's MCSE with a Bonferroni cut, in a run whose R-hat is below 1.05."""
+    flat = exact.layout.flatten({name: draws["posterior"][name].to_numpy() for name in exact.layout.names})
+    if not np.isfinite(flat).all():
+        return True
+    return arviz_recipe(flat, exact, alpha) and bool(array_stats.rhat(np.moveaxis(flat, -1, 0)).max() < 1.05)
+
+
+def rivals(specimen, gradients, seed):
+    """The first model on which each test fails the kernel, if any, and what `validate` left unsettled.
+
+    The recipe gets at least so many gradients in all, and never less than `validate`'s first runs.
+    """
+    found, unsettled, models = {"validate": None, "recipe": None}, 0, catalogue()
+    for name, exact, twin, both in models:
+        runs = []
+
+        def run(request, exact=exact, twin=twin, both=both, runs=runs):
+            runs.append(sample(specimen, exact, twin, both, request))
+            return runs[-1]
+
+        first, level = Request(CHAINS, DRAWS, seed), math.sqrt(ALPHA / len(models))
+        if found["validate"] is None:
+            longest = MAX_DRAWS.get(specimen.family)
+            verdict = check_with_reruns(
+                run, exact, first, sampler="zoo", alpha=level, max_draws=longest
+            ).verdict
+            found["validate"], unsettled = (
+                name if verdict == "fail" else None,
+                unsettled + (verdict == "inconclusive"),
+            )
+        if found["recipe"] is None:
+            sampled = runs[0] if runs else run(first)
+            if (times := gradients / len(models) / sampled.gradients) > 1:
+                sampled = run(Request(CHAINS * 2 ** math.ceil(math.log2(times)), DRAWS, seed))
+            found["recipe"] = name if recipe_alarms(sampled.draws, exact, ALPHA / len(models)) else None
+        if all(found.values()):
+            break
+    return found | {"unsettled": unsettled}

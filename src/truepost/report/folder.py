@@ -40,7 +40,9 @@ def write_page(page: Page, out_dir: str | os.PathLike[str], data: Mapping[str, A
 
     folder = require_replaceable(out_dir)
     page = page.with_image_paths(lambda path: os.path.lexists(folder / path) and not _is_ours(folder, path))
-    contents = {} if data is None else {JSON_FILE: f"{_dumps({'generator': 'truepost', **data})}\n".encode()}
+    contents = {}
+    if data is not None:
+        contents[JSON_FILE] = json.dumps({"generator": "truepost", **data}, allow_nan=False).encode()
     contents |= {image.path: _signed(image.png, image.path) for image in page.images}
     contents |= {MARKDOWN_FILE: page.markdown().encode(), HTML_FILE: page.html().encode()}
     # The lock lies elsewhere, so that the folder holds the report alone.
@@ -118,14 +120,3 @@ def _beginning(path: Path) -> bytes:
         return b""
     with path.open("rb") as file:
         return file.read(100)
-
-
-def _dumps(value: Any, indent: str = "") -> str:
-    """Strict JSON, with a line for each key and each array of numbers."""
-    inner = indent + " "
-    if isinstance(value, dict) and value:
-        lines = (f"{inner}{json.dumps(str(key))}: {_dumps(item, inner)}" for key, item in value.items())
-        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
-    if isinstance(value, list | tuple) and value and isinstance(value[0], dict):
-        return "[\n" + ",\n".join(inner + _dumps(item, inner) for item in value) + f"\n{indent}]"
-    return json.dumps(value, allow_nan=False, separators=(",", ":"))

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -53,9 +53,7 @@ def read_results(path: str | os.PathLike[str]) -> tuple[Result, ...]:
     try:
         document = json.loads(text)
         if (version := document["format_version"]) <= FORMAT_VERSION:
-            results = document["results"]
-            for older in range(version, FORMAT_VERSION):
-                results = map(_MIGRATIONS[older], results)
+            results = map(_from_version_1, document["results"]) if version == 1 else document["results"]
             return tuple(_structured(stored, document["command"]) for stored in results)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"{file} does not hold a report's results: {error!r}") from None
@@ -76,9 +74,6 @@ def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     # Only check_model gave no alpha, and only it blamed the model.
     of_model = stored["alpha"] is None or any(finding["source"] == "model" for finding in stored["findings"])
     return stored | {"coverage": coverage, "subject": "model" if of_model else "draws"}
-
-
-_MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _from_version_1}
 
 
 def _structured(stored: dict[str, Any], command: str | None) -> StoredResult:

@@ -85,8 +85,7 @@ def test_a_kill_at_any_moment_leaves_the_files_of_one_report(tmp_path, monkeypat
         assert Path("results.json") in left
         assert Path("report.md") not in left or set(report) - set(left) <= {Path("index.html")}
         write(killed, "new")
-        assert whole[1].items() <= contents(killed).items()
-        assert not list(killed.glob(".*"))
+        assert contents(killed) == whole[1]
 
 
 def test_writers_at_once_leave_one_whole_report(tmp_path):

@@ -55,7 +55,6 @@ def write_page(page: Page, out_dir: str | os.PathLike[str], data: Mapping[str, A
 def _replace_report(folder: Path, contents: dict[str, bytes]) -> None:
     """Both reports are on the disk before the folder changes, and after an error the old one goes back."""
     staging, earlier = folder / _STAGING_FOLDER, _files_of_report(folder)
-    shutil.rmtree(staging, ignore_errors=True)  # left by a writer that was killed
     try:
         _stage(staging / "new", contents)
         _stage(staging / "old", {name: (folder / name).read_bytes() for name in earlier})
@@ -83,7 +82,7 @@ def _swap(folder: Path, outgoing: list[str], source: Path, incoming: list[str]) 
 
 
 def _stage(folder: Path, contents: Mapping[str, bytes]) -> None:
-    (folder / FIGURE_FOLDER).mkdir(parents=True)
+    (folder / FIGURE_FOLDER).mkdir(parents=True, exist_ok=True)  # A killed writer leaves it behind.
     for name, content in contents.items():
         (folder / name).write_bytes(content)
 
@@ -93,6 +92,8 @@ def _files_of_report(folder: Path) -> list[str]:
     links: Iterable[str] = ()
     if (markdown := folder / MARKDOWN_FILE).exists():
         links = dict.fromkeys(_FIGURE_LINK.findall(markdown.read_text(encoding="utf-8", errors="replace")))
+    elif (folder / _STAGING_FOLDER).exists():  # A writer was killed, and left figures with no page.
+        links = [f"{FIGURE_FOLDER}/{path.name}" for path in (folder / FIGURE_FOLDER).glob("*.png")]
     names = [JSON_FILE, *(link for link in links if _is_ours(folder, link)), MARKDOWN_FILE, HTML_FILE]
     return [name for name in names if (folder / name).exists()]
 

@@ -10,7 +10,11 @@ from typing import Any
 import numpy as np
 
 # pandas guesses no format that has a year of two digits, or none.
-_SHORT_DATES = ("%d %b %y", "%d %m %y", "%m %d %y", "%y %m %d", "%b %y", "%b %d", "%b", "%B")
+_SHORT_DATES = (
+    *("%d %b %y", "%d %m %y", "%m %d %y", "%y %m %d"),
+    *("%b %y", "%B %y", "%m %y", "%b %d", "%B %d", "%m %d", "%d %m", "%b", "%B"),
+)
+_CENTURY = 36525 * 86400
 _NUMBER = re.compile(r"(?:(?<!\S)-)?(?:(?<![\d.])\d+\.\d+(?![\d.])|\d+)")
 _YEAR = re.compile(r"(?<!\d)[12]\d{3}(?!\d)")
 _ADVICE = "If the rows are in order as they stand, set ordered = true in the model file"
@@ -83,7 +87,7 @@ def _fixed_formats(labels: list[str]) -> Iterator[tuple[list[str], dict[str, Any
         # Nobody writes the year, the day and then the month.
         if not re.match("%Y.?%d", guess):
             yield labels, {"format": guess}
-    spaced = [re.sub(r"[-/. ]+", " ", label) for label in labels]
+    spaced = [re.sub(r"[-/.' ]+|(?<=[a-z])(?=\d)", " ", label) for label in labels]
     yield from ((spaced, {"format": short}) for short in _SHORT_DATES)
 
 
@@ -94,7 +98,9 @@ def _parsed(attempts: Iterator[tuple[list[str], dict[str, Any]]]) -> list[np.nda
     for labels, options in attempts:
         with suppress(ValueError, OverflowError):
             if not (dates := pd.to_datetime(labels, utc=True, **options)).hasnans:
-                found.append(dates.asi8)
+                seconds = np.asarray((dates - dates[0]).total_seconds())
+                # A year of two digits is in the century that puts it nearest to the row before.
+                found.append(np.unwrap(seconds, period=_CENTURY) if "%y" in options["format"] else seconds)
     return found
 
 

@@ -1,12 +1,17 @@
-"""Brute-force conditioning of the joint Gaussian in 80 digits. It shares no code with the closed forms."""
+"""Brute-force conditioning of the joint Gaussian in 80 digits, and a recursion in more for extreme models.
 
+They share no code and no algorithm with the closed forms.
+"""
+
+import decimal
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import mpmath
 import numpy as np
 
 DIGITS = 80
-# A diffuse reading's rounding errors must not pass for the variance of a sharp one that is determined.
+# A diffuse observation's rounding errors must not pass for the variance of a sharp one that is determined.
 GUARD_DIGITS = 40
 
 
@@ -66,7 +71,7 @@ def true_regression(model):
 
 
 def condition(mean, cov, C, offset, R, y):
-    """Forms the joint of the readings and the states, then conditions on one reading after another."""
+    """Forms the joint of the observations and the states, then conditions on one observation after another."""
     seen = ~np.isnan(y)
     C, R, y = C[seen], R[np.ix_(seen, seen)], precise(y[seen]) - offset[seen]
     cross = C @ cov
@@ -92,6 +97,71 @@ def _rank(cov, negligible):
             rank, cov = rank + 1, cov - np.outer(cov[0] / cov[0, 0], cov[0])
         cov = cov[1:, 1:]
     return rank
+
+
+def true_steps(model, digits=600):
+    """The covariance-form filter, and the Bryson-Frazier smoother in the univariate form of Durbin and Koopman.
+
+    The observation noise is part of the state. A variance below 10^(-digits / 2) counts as zero.
+    """
+    exactly, zero = np.frompyfunc(decimal.Decimal, 1, 1), decimal.Decimal(10) ** (-digits // 2)
+    (steps, m), n = model.y.shape, len(model.initial_mean)
+    A, u, Q, C, d, R = (
+        [s[min(k, len(s) - 1)] for k in range(steps) if len(s)] for s in map(exactly, model.stacks)
+    )
+    with decimal.localcontext(prec=digits):
+        x, P, log_evidence = exactly(model.initial_mean), exactly(model.initial_cov), 0
+        predicted, filtered, updates, is_redundant = [], [], [], np.zeros((steps, m), bool)
+        for k in range(steps):
+            if k:
+                x, P = A[k - 1] @ x + u[k - 1], A[k - 1] @ P @ A[k - 1].T + Q[k - 1]
+            predicted.append((x, P))
+            updates.append([])
+            x, P = (
+                np.append(x, [0] * m),
+                np.block([[P, np.zeros((n, m), int)], [np.zeros((m, n), int), R[k]]]),
+            )
+            for i in np.flatnonzero(~np.isnan(model.y[k])):
+                c = np.append(C[k][i], np.eye(m, dtype=int)[i])
+                variance, misfit = c @ P @ c, decimal.Decimal(model.y[k, i]) - d[k][i] - c @ x
+                is_redundant[k, i] = variance <= zero
+                if variance > zero:
+                    gain = P @ c / variance
+                    x, P = x + gain * misfit, P - np.outer(gain, c @ P)
+                    log_evidence -= (variance.ln(decimal.Context(40)) + misfit**2 / variance) / 2
+                    updates[k].append((c, gain, misfit, variance))
+            x, P = x[:n], P[:n, :n]
+            filtered.append((x, P))
+
+        r, N, smoothed, lags = np.zeros(n, object), np.zeros((n, n), object), [], []
+        for k in reversed(range(steps)):
+            if k < steps - 1:
+                across = filtered[k][1] @ A[k].T
+                lags.append(across - across @ N @ predicted[k + 1][1])
+                r, N = A[k].T @ r, A[k].T @ N @ A[k]
+            x, P = filtered[k]
+            smoothed.append((x + P @ r, P - P @ N @ P))
+            r, N = np.append(r, [0] * m), np.block([[N, np.zeros((n, m), int)], [np.zeros((m, n + m), int)]])
+            for c, gain, misfit, variance in reversed(updates[k]):
+                N = N - np.outer(N @ gain, c)
+                r, N = r + c * (misfit / variance - gain @ r), N + np.outer(c, c / variance - gain @ N)
+            r, N = r[:n], N[:n, :n]
+
+    def floats(arrays):
+        array = np.array(arrays, dtype=float)
+        return np.where(np.abs(array) > float(zero), array, 0.0)
+
+    def moments(states):
+        return SimpleNamespace(mean=floats([x for x, _ in states]), cov=floats([P for _, P in states]))
+
+    return SimpleNamespace(
+        predicted=moments(predicted),
+        filtered=moments(filtered),
+        smoothed=moments(smoothed[::-1]),
+        is_redundant=is_redundant,
+        lag_cov=floats(lags[::-1]).reshape(-1, n, n),
+        log_evidence=float(log_evidence) - sum(map(len, updates)) * np.log(2 * np.pi) / 2,
+    )
 
 
 def assert_exact(mean, cov, truth, tolerance=1e-6):

@@ -1,8 +1,10 @@
 """Trajectory models for tests: random ones, and the kinds that break Kalman filters."""
 
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
+from oracle import true_steps
 
 from truepost import Trajectory
 
@@ -30,9 +32,9 @@ def random_model(seed=0, steps=6, n=3, m=2, *, varying=False, gaps=0.0, **change
     return Trajectory(**{"y": y} | arguments | changes)
 
 
-def in_units(model, state, reading):
+def in_units(model, state, observation):
     """The same model, with each state and each series multiplied by a factor."""
-    s, r = np.broadcast_to(state, model.initial_mean.shape), np.broadcast_to(reading, model.y.shape[1:])
+    s, r = np.broadcast_to(state, model.initial_mean.shape), np.broadcast_to(observation, model.y.shape[1:])
     return Trajectory(
         model.y * r,
         model.transition * np.outer(s, 1 / s),
@@ -118,7 +120,7 @@ def hard_models():
 
 
 def stiff_models():
-    """A state stays diffuse beside sharp or noise-free readings, whose rounding errors must not narrow it."""
+    """A state stays diffuse beside sharp or noise-free observations, whose rounding errors must not narrow it."""
     sharp = 2.0**-17
 
     def diffuse(y, A, Q, C, R):
@@ -165,7 +167,80 @@ def stiff_models():
         "repeats beside a sharp sensor": pinned(2 * sharp),
         "repeats beside a plain sensor": pinned(1.0),
         "repeats in mixed units": in_units(pinned(2 * sharp), 2.0 ** np.array([30, -30, 0, 30]), 2.0**-30),
-        "a far prior mean and no first reading": Trajectory(
+        "a far prior mean and no first observation": Trajectory(
             [np.nan, 0.3, 0.30001], 1, 0, 1, 1e-10, 1e6, 1e12
         ),
     }
+
+
+def extreme_model(family, seed):
+    """A random model of one of the EXTREME families. Its matrices are exact in binary, and so are its ranks."""
+    rng = np.random.default_rng([seed, EXTREME.index(family)])
+    n, m, steps = rng.integers(1, 5), rng.integers(1, 4), rng.integers(2, 9)
+
+    def sparse(*shape):
+        return np.round(4 * rng.normal(size=shape)) / 4 * (rng.random(shape) < rng.choice([0.5, 1]))
+
+    def cov(size, powers, singular=0.4):
+        scale = 4.0 ** rng.choice(powers)
+        if rng.random() < 0.5:
+            return scale * np.diag(
+                4.0 ** rng.choice([0, 0, *powers], size) * (rng.random(size) > singular / 2)
+            )
+        return scale * random_cov(rng, size, rng.integers(size + 1) if rng.random() < singular else None)
+
+    A, C, u = sparse(n, n), sparse(m, n), sparse(n) * rng.integers(2)
+    start, P0, Q, R = sparse(n), cov(n, [0]), cov(n, [0]), cov(m, [0], singular=0.2)
+    gap = 0
+    if family in ("explosive", "explosive and diffuse"):
+        A = np.diag(rng.choice([0.5, 1, 1.1, 1.5, -1.25], n)) + rng.choice([0, 0.25]) * A
+        gap = rng.integers(20, 150)
+    if family in ("diffuse", "explosive and diffuse", "nilpotent", "stiff"):
+        P0 = cov(n, [10, 20, 25], singular=0.1) if rng.random() < 0.5 else 1e30 * np.eye(n)
+    if family == "nilpotent":
+        A = np.triu(A, 1) + np.diag(rng.choice([0, 0, 0.5, 1], n))
+    if family in ("stiff", "nilpotent"):
+        Q, R = cov(n, [0, -10, -20]), cov(m, [0, -8, -17], singular=0.2)
+    if family == "polynomial":
+        A, Q, gap = np.triu(np.ones((n, n))), cov(n, [-5, -20, -30]), rng.integers(150)
+    if family == "decaying":
+        A, Q, gap = A / 8, Q * rng.integers(2), rng.integers(30)
+    if family == "far from zero":
+        start, u = start * 10.0 ** rng.integers(5, 14), u * 10.0 ** rng.integers(10)
+        A, P0 = np.eye(n) + np.triu(A, 1), P0 * 4.0 ** rng.choice([0, 20])
+    if family == "nearly singular":
+        Q, R, P0 = (
+            random_cov(rng, k, max(k - 1, 1)) + 2.0 ** -rng.integers(10, 40) * np.eye(k) for k in (n, m, n)
+        )
+    if family == "jumps":
+        A = sparse(steps - 1, n, n) * 2.0 ** rng.choice([0, 0, 30, -30, 70], (steps - 1, 1, 1))
+
+    y = np.where(
+        rng.random((steps + gap, m)) < 0.2, np.nan, np.round(64 * rng.normal(size=(steps + gap, m))) / 64
+    )
+    first = rng.integers(steps + 1)
+    y[first : first + gap, rng.integers(m) * rng.integers(2) :] = np.nan
+    if family == "far from zero" and rng.random() < 0.7:
+        y += np.array(list(accumulate(range(steps - 1), lambda x, _: A @ x + u, initial=start))) @ C.T
+    model = Trajectory(y, A, Q, C, R, start, P0, u, sparse(m))
+    # Noise-free observations of what is known already would contradict it.
+    y[true_steps(model).is_redundant] = np.nan
+    model = replace(model, y=y)
+    if family == "scales":
+        model = in_units(model, 2.0 ** rng.integers(-200, 200, n), 2.0 ** rng.integers(-200, 200, m))
+    return model
+
+
+EXTREME = [
+    "explosive",
+    "explosive and diffuse",
+    "diffuse",
+    "stiff",
+    "nilpotent",
+    "polynomial",
+    "decaying",
+    "far from zero",
+    "nearly singular",
+    "jumps",
+    "scales",
+]

@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 from trajectories import hard_models, random_model
 
 from truepost.exact.routes import solve_known
-from truepost.exact.trajectory import forward
+from truepost.exact.trajectory import fast
 from truepost.kernels import Tiered
 
 
@@ -17,7 +17,7 @@ def everything(model):
 
 def in_tier(monkeypatch, model, compiled, fixed=False):
     monkeypatch.setattr(Tiered, "_worth_compiling", lambda *_: compiled)
-    monkeypatch.setattr(forward, "FIXED_SIZE_ENTRIES", 0 if fixed else np.inf)
+    monkeypatch.setattr(fast, "FIXED_SIZE_ENTRIES", 0 if fixed else np.inf)
     return everything(model)
 
 

@@ -1,16 +1,3 @@
-"""What a filter knows of the state at each step."""
+from truepost.exact.filtered import FilteredMoments as Beliefs
 
-from dataclasses import dataclass
-
-from truepost.layout import Array
-
-
-@dataclass(frozen=True, eq=False)
-class Beliefs:
-    """The moments of x[k] given y[:k + 1], and as predicted from y[:k]. They are (T, n) and (T, n, n)."""
-
-    mean: Array
-    cov: Array
-    predicted_mean: Array
-    predicted_cov: Array
-    log_evidence: float
+__all__ = ["Beliefs"]

@@ -11,7 +11,7 @@ import numpy as np
 
 from truepost.errors import NotExactError
 from truepost.exact import textbook
-from truepost.exact.beliefs import Beliefs
+from truepost.exact.filtered import FilteredMoments
 from truepost.exact.regression.observations import Observations
 from truepost.exact.regression.posterior import RegressionPosterior, fitted
 from truepost.exact.trajectory.kalman import KalmanPosterior
@@ -31,7 +31,7 @@ class TextbookTrajectory(TrajectoryPosterior):
         A, u, Q, C, d, R = (_for_each_step(stack, steps) for stack in model.stacks)
         start = model.initial_mean, model.initial_cov
         filtered = evaluated(textbook.kalman_filter, model.y - d, A, u, Q, C, R, *start)
-        self.filtered = Beliefs(*filtered)
+        self.filtered = FilteredMoments(*filtered)
         self._mean, self._cov, self._gains = evaluated(textbook.rts_smoother, A, *filtered[:4])
         confirm(self._mean, self._cov, self._default.mean["x"], self._default.step_cov)
         confirm(*filtered[:2], self._default.filtered.mean, self._default.filtered.cov)

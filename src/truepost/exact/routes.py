@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-from truepost.exact.trajectory.forward import forward
+from truepost.exact.trajectory.refinement import refined
 from truepost.models.regression import Regression
 from truepost.models.trajectory import Trajectory
 from truepost.posterior.base import Posterior
@@ -39,5 +39,5 @@ def solve_known(model: Regression | Trajectory, method: str | None = None) -> Po
 def log_evidence(model: Regression | Trajectory) -> float | None:
     """log p(y) alone, with no smoothing and nothing kept; None under a flat prior."""
     if isinstance(model, Trajectory):
-        return forward(model, keep_steps=False).log_evidence
+        return refined(model, "evidence").log_evidence
     return solve_known(model).log_evidence

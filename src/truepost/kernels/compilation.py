@@ -98,8 +98,7 @@ class Tiered:
 
     def __call__(self, operations: float, *arguments: Any) -> Any:
         start = time.process_time()
-        is_wide = getattr(arguments[-1], "itemsize", 8) > 8
-        if not is_wide and self._worth_compiling(operations * SECONDS_PER_OPERATION, arguments):
+        if self._worth_compiling(operations * SECONDS_PER_OPERATION, arguments):
             self.spent = np.inf
             return self.compiled(*arguments)
         with np.errstate(all="ignore"):

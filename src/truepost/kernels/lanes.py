@@ -2,13 +2,12 @@
 
 A `size` stands for a row length n by its own length. As a tuple it fixes n at compile time, and a row is
 one piece. As an array it leaves n open, so that one compiled kernel serves all sizes, in pieces of 8.
-Either way each entry meets the same operations in the same order. The array's type is the scratch arrays'.
+Either way each entry meets the same operations in the same order.
 """
 
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from truepost.layout import Array
 
@@ -16,14 +15,15 @@ type Size = tuple[int, ...] | Array
 
 OPEN_LANES = 8
 MAX_BLOCKS = 4
+EXTRA_ROWS = 4
 
 
 def fixed_size(n: int) -> Size:
     return (0,) * n
 
 
-def open_size(n: int, dtype: DTypeLike = float) -> Size:
-    return np.empty(n, dtype)
+def open_size(n: int) -> Size:
+    return np.empty(n)
 
 
 def lanes(size: Size) -> int:
@@ -32,8 +32,8 @@ def lanes(size: Size) -> int:
 
 
 def scratch(size: Size, blocks: int) -> Array:
-    """Zeros in 2n + 2 rows. A row has up to MAX_BLOCKS blocks of n entries, each padded to whole pieces."""
-    return np.zeros((2 * len(size) + 2, blocks * len(size)), getattr(size, "dtype", float))
+    """Zeros in 2n + EXTRA_ROWS rows, of up to MAX_BLOCKS blocks of n entries, each padded to whole pieces."""
+    return np.zeros((2 * len(size) + EXTRA_ROWS, blocks * len(size)))
 
 
 def zeros(size: Size) -> Any:

@@ -1,10 +1,11 @@
 """Row operations on the scratch arrays of compiled kernels.
 
 An array stands for a Gaussian vector. Row 0 is its mean, and each later row is what one independent
-N(0, 1) source adds to it. An orthogonal mix of those rows changes the sources but not the Gaussian.
+N(0, 1) noise adds to it. An orthogonal mix of those rows changes the noises but not the Gaussian.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from truepost.layout import Array
 
 # Past this ratio to the head row's weight, the heaviest row takes over. Light rows then keep their digits.
 PIVOT_RATIO = 64.0
-# Below this, a sum of squares has lost digits to underflow.
-UNDERFLOW = 1e-290
+# An sd that decays is held at this floor, where its square still has all its digits. Were it flushed to zero,
+# a later growth would go unseen; this way, runs in different units disagree on it.
+FLOOR = 1e-145
+RELIABLE_SD = 1e-125
 
 
 @part
@@ -46,7 +49,7 @@ def copy_rows(size: Size, source: Array, count: int, target: Array, first: int) 
 
 @part
 def set_identity(size: Size, work: Array, column: int) -> None:
-    """Makes a block the first n sources themselves."""
+    """Makes a block the first n noises themselves."""
     n = len(size)
     for j in range(2 * n + 1):
         for c in range(column, column + n, lanes(size)):
@@ -66,6 +69,16 @@ def multiply(size: Size, left: Array, is_triangular: bool, right: Array, first: 
             for i in range(start + 1, n):
                 total = total + left[j, i] * load(size, right, first + i, c)
             store(out, j, c, total)
+
+
+@part
+def sum_of_squares(size: Size, work: Array, start: int, stop: int, column: int) -> Any:
+    """Of one piece of the rows from `start` to `stop`."""
+    total = zeros(size)
+    for j in range(start, stop):
+        piece = load(size, work, j, column)
+        total = total + piece * piece
+    return total
 
 
 @part
@@ -103,11 +116,9 @@ def reflect(
 ) -> float:
     """Mixes the head row with the rows from `start` to `stop`, in the columns from `left` to `right`.
 
-    Afterwards the weighted sum of the old sources is the head's source alone, times the number returned.
+    Afterwards the weighted sum of the old noises is the head's noise alone, times the number returned.
     `square` is the sum of the squared weights. This is a Householder reflection.
     """
-    if square < UNDERFLOW:
-        return 0.0
     norm = -math.copysign(1.0, weights[head]) * np.sqrt(square)
     to_unit, to_shift = 1 / norm, 1 / (weights[head] - norm)
     for c in range(left, right, lanes(size)):
@@ -125,7 +136,7 @@ def reflect(
 
 @part
 def triangularise(size: Size, work: Array, right: int, weights: Array, lower_is_triangular: bool) -> None:
-    """Mixes 2n sources so that the first n alone make up the first block, as an upper triangle."""
+    """Mixes 2n noises so that the first n alone make up the first block, as an upper triangle."""
     n = len(size)
     for i in range(n):
         head, stop = i + 1, n + i + 2 if lower_is_triangular else 2 * n + 1
@@ -134,11 +145,21 @@ def triangularise(size: Size, work: Array, right: int, weights: Array, lower_is_
         for j in range(head + 1, stop):
             weights[j] = work[j, i]
             square += weights[j] * weights[j]
+        if square + weight * weight < FLOOR * FLOOR:
+            total = 0.0
+            for j in range(head, stop):
+                total += abs(weights[j])
+            if total == 0:
+                continue
+            square = 0.0
+            for j in range(head, stop):
+                weights[j] = work[j, i] = weights[j] / total * FLOOR
+                square += weights[j] * weights[j] if j > head else 0.0
+            weight = weights[head]
         if needs_pivot(weight, square):
             pivot(size, work, right, weights, head, head + 1, stop)
         left = i // lanes(size) * lanes(size)
-        if reflect(size, work, left, right, weights, square + weight * weight, head, head + 1, stop) == 0:
-            work[head, i] = 0.0
+        reflect(size, work, left, right, weights, square + weight * weight, head, head + 1, stop)
     for j in range(1, n):
         for i in range(j):
             work[j + 1, i] = 0.0

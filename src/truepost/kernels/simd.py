@@ -12,7 +12,17 @@ from llvmlite import ir
 from numba import carray, types
 from numba.extending import intrinsic, lower_builtin, models, overload, register_model, type_callable
 
-from truepost.kernels.lanes import MAX_BLOCKS, OPEN_LANES, add_up, lanes, load, scratch, store, zeros
+from truepost.kernels.lanes import (
+    EXTRA_ROWS,
+    MAX_BLOCKS,
+    OPEN_LANES,
+    add_up,
+    lanes,
+    load,
+    scratch,
+    store,
+    zeros,
+)
 
 CACHE_LINE = 8
 POINTER = types.CPointer(types.float64)
@@ -152,14 +162,14 @@ def _scratch(size, blocks):  # type: ignore[no-untyped-def]
     count = _count(size)
     if _is_on_stack(size):
         # There the compiler can keep it in registers.
-        height, width = 2 * len(size) + 2, MAX_BLOCKS * count
+        height, width = 2 * len(size) + EXTRA_ROWS, MAX_BLOCKS * count
         entries = height * width
         return lambda size, blocks: carray(_stack_zeros(entries), (height, width))
 
     def aligned(size, blocks):  # type: ignore[no-untyped-def]
         # An odd number of cache lines in a row spreads a column over the cache's sets.
         lines = blocks * -(-len(size) // count) * count // CACHE_LINE | 1
-        height, width = 2 * len(size) + 2, lines * CACHE_LINE
+        height, width = 2 * len(size) + EXTRA_ROWS, lines * CACHE_LINE
         memory = np.zeros(height * width + CACHE_LINE)
         start = -np.intp(memory.ctypes.data // 8) % CACHE_LINE
         return memory[start : start + height * width].reshape(height, width)

@@ -30,15 +30,14 @@ def solved(name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_moments_and_evidence(name):
-    if name not in HARD and np.finfo(np.longdouble).eps == np.finfo(float).eps:
-        pytest.skip("this machine has no extended precision")
     exact, truth = solved(name)
     steps, n = exact.mean["x"].shape
     assert_exact(exact.flat_mean, exact.cov(), truth)
     assert_exact(exact.flat_mean, exact.cov_block(np.arange(steps * n)), truth)
     assert_allclose(exact.flat_sd, truth.sd, rtol=1e-6)
     assert exact.rank == truth.rank
-    assert exact.log_evidence == log_evidence(MODELS[name]) == pytest.approx(truth.log_evidence, rel=1e-7)
+    for found in (exact.log_evidence, log_evidence(MODELS[name])):
+        assert found == pytest.approx(truth.log_evidence, rel=1e-10, abs=1e-6)
 
     blocks, sd, k = truth.cov.reshape(steps, n, steps, n), truth.sd.reshape(steps, n, 1), np.arange(steps)
     assert (np.abs(exact.step_cov - blocks[k, :, k]) <= 1e-6 * sd * sd.mT).all()
@@ -177,7 +176,8 @@ def test_a_conserved_total_is_read_once(variance):
     model = Trajectory(y, np.eye(3) - exchange / 3, exchange, [[1, 1, 1], [1, 0, 0]], [0, 1], 0, variance)
     y[1:, 0] = np.nan
     always, once = solve_known(model), solve_known(replace(model, y=y))
-    assert_allclose(always.step_cov, once.step_cov, atol=1e-10)
+    sd = once.sd["x"][:, :, None]
+    assert (np.abs(always.step_cov - once.step_cov) <= 1e-9 * sd * sd.mT).all()
     assert always.log_evidence == pytest.approx(once.log_evidence)
 
 
@@ -190,10 +190,9 @@ def test_the_last_series_of_a_redundant_set_is_the_one_left_out(order):
 
 
 @pytest.mark.parametrize("variance", [1, 1e12])
-def test_a_diffuse_prior_that_the_readings_narrow_needs_no_extended_precision(variance):
+def test_a_diffuse_prior_that_the_readings_narrow_is_exact(variance):
     model = Trajectory(np.arange(5.0), [[1, 1], [0, 1]], 1, [1, 0], 1e-10, 0, [1e12, variance])
     exact = solve_known(model)
-    assert exact._extended is None
     assert_exact(exact.flat_mean, exact.cov(), true_trajectory(model))
 
 

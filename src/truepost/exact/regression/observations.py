@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from truepost import compensated
-from truepost.exact.readings import independent_readings
+from truepost.kernels.decorrelate import decorrelate
 from truepost.layout import Array
 from truepost.models.regression import Regression
 
@@ -70,7 +70,7 @@ class Observations:
     @cached_property
     def _decorrelated(self) -> "Observations":
         m, d = self.noise.shape[-1], self.X.shape[-1]
-        y, X, sd = independent_readings(self.y.reshape(-1, m), self.X.reshape(-1, m, d), self.noise)
+        y, X, sd = decorrelate(self.y.reshape(-1, m), self.X.reshape(-1, m, d), self.noise)
         return Observations.flattened(X, y, sd)
 
     @property

@@ -1,1 +1,4 @@
-"""The closed forms of a linear-Gaussian trajectory."""
+"""The closed forms of a linear-Gaussian trajectory.
+
+`recursion` has the default method's equations, and `refinement` says how their error is held down.
+"""

@@ -1,4 +1,4 @@
-"""What the posterior of a trajectory offers, by whichever route it was found."""
+"""What the posterior of a trajectory offers, by whichever method it was found."""
 
 import operator
 from abc import abstractmethod
@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from truepost.arrays import as_covariance, as_matrix, as_vector
-from truepost.exact.beliefs import Beliefs
-from truepost.exact.trajectory.forward import Forward, as_system, forward, run
+from truepost.exact.filtered import FilteredMoments
+from truepost.exact.trajectory.answer import Projection
+from truepost.exact.trajectory.refinement import refined
 from truepost.exact.trajectory.lifted import Lifted, lift
 from truepost.layout import Array, Layout
 from truepost.models.trajectory import Trajectory
@@ -23,7 +24,7 @@ _SENSOR = {"observation": 2, "observation_cov": 2, "observation_offset": 1}
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """The moments of the states and readings at the steps T, T + 1, and so on."""
+    """The moments of the states and observations at the steps T, T + 1, and so on."""
 
     mean: Array
     cov: Array
@@ -49,18 +50,15 @@ class TrajectoryPosterior(GaussianPosterior):
         return self.model.layout
 
     @cached_property
-    def filtered(self) -> Beliefs:
-        """What the Kalman filter knows at each step."""
-        return self._forward.filtered()
+    def filtered(self) -> FilteredMoments:
+        """The moments of each x[k] given the data up to k, and given those before it."""
+        mean, cov, log_evidence, *_ = refined(self.model, "filtered")
+        return FilteredMoments(mean[0], cov[0], mean[1], cov[1], log_evidence)
 
     @cached_property
     def lifted_prior(self) -> Lifted:
         """The prior of the stacked states as dense matrices: `A`, `mean` and `cov`."""
         return lift(self.model)
-
-    @cached_property
-    def _forward(self) -> Forward:
-        return forward(self.model)
 
     def cov_between(self, first: int, second: int) -> Array:
         """(n, n): Cov(x[first], x[second]). Negative steps count from the end."""
@@ -83,23 +81,35 @@ class TrajectoryPosterior(GaussianPosterior):
             if name not in future and getattr(self.model, name).ndim > axes:
                 raise ValueError(f"{name} varies by step, so the forecast needs its next {steps} values")
             future.setdefault(name, getattr(self.model, name))
-        m, n = self.model.y.shape[1], len(self.model.initial_mean)
+        model, (known, m), n = self.model, self.model.y.shape, len(self.model.initial_mean)
         C = as_matrix("observation", future["observation"], (m, n), steps)
         R = as_covariance("observation_cov", future["observation_cov"], m, steps)
         d = as_vector("observation_offset", future["observation_offset"], m, steps)
-        motion = {name: future[name] for name in _MOTION}
-        start = self.mean["x"][-1]
-        unread = Trajectory(
-            np.full(steps + 1, np.nan),
-            observation=np.zeros(n),
-            observation_cov=1.0,
-            initial_mean=start,
-            initial_cov=0.0,
-            **motion,
-        )
-        # It starts from the last root, which may hold digits that the last covariance has lost.
-        system = as_system(unread, unread.y, start, unread.inputs)
-        system.initial[1:] = self._forward.beliefs[-1, 1:]
-        beliefs = run(system).beliefs[1:]
-        mean, L, read = beliefs[:, 0], beliefs[:, 1:], beliefs @ C.mT
-        return Forecast(mean, L.mT @ L, read[:, 0] + d, read[:, 1:].mT @ read[:, 1:] + R)
+        ahead = {
+            "transition": as_matrix("transition", future["transition"], (n, n), steps),
+            "process_cov": as_covariance("process_cov", future["process_cov"], n, steps),
+            "inputs": as_vector("inputs", future["inputs"], n, steps),
+            "observation": C,
+            "observation_cov": R,
+            "observation_offset": d,
+        }
+        # The filter runs on from the start, since the last covariance may have lost digits that matter later.
+        joined = {
+            name: _joined(getattr(model, name), known - (name in _MOTION), ahead[name], steps, axes)
+            for name, axes in (_MOTION | _SENSOR).items()
+        }
+        y = np.vstack([model.y, np.full((steps, m), np.nan)])
+        longer = Trajectory(y, initial_mean=model.initial_mean, initial_cov=model.initial_cov, **joined)
+        both = Projection(np.zeros((steps, n + m, n)), np.zeros((steps, n + m)))
+        both.C[:, :n], both.C[:, n:], both.d[:, n:] = np.eye(n), C, d
+        mean, cov, *_ = refined(longer, both)
+        return Forecast(mean[:, :n], cov[:, :n, :n], mean[:, n:], cov[:, n:, n:] + R)
+
+
+def _joined(past: Array, past_steps: int, future: Array, future_steps: int, axes: int) -> Any:
+    if past.ndim == axes and np.array_equal(past, future):
+        return past
+    shape = past.shape[-axes:]
+    return np.concatenate(
+        [np.broadcast_to(past, (past_steps, *shape)), np.broadcast_to(future, (future_steps, *shape))]
+    )

@@ -7,7 +7,7 @@ used only where a bound on its rounding errors is small.
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from truepost.exact.trajectory.filter import System
+from truepost.exact.trajectory.fast import StateSpace
 from truepost.layout import Array
 
 # In posterior sds.
@@ -15,14 +15,15 @@ MAX_ERROR = 1e-7
 
 
 @np.errstate(all="ignore")
-def tridiagonal_moments(system: System) -> tuple[Array, Array] | None:
-    """The means and step covariances. None if some noise is singular, or if they might have lost digits."""
+def tridiagonal_moments(space: StateSpace) -> tuple[Array, Array, float] | None:
+    """The means, the step covariances and the bound. None if it is too large, or some noise is singular."""
+    system = space.system()
     steps, n = len(system.y), system.initial.shape[1]
-    roots = np.concatenate([system.initial[None, 1:], system.G])
-    if steps == 1 or system.has_exact_readings or not roots.diagonal(0, 1, 2).all():
+    factors = np.concatenate([system.initial[None, 1:], system.G])
+    if steps == 1 or not system.noise_sd.all() or not factors.diagonal(0, 1, 2).all():
         return None
-    # Divided by their noises' roots, the start, the moves and the readings all have N(0, I) errors.
-    W, seen = np.stack([lapack.dtrtri(G)[0].T for G in roots]), ~np.isnan(system.y)
+    # Divided by their noises' factors, the start, the moves and the observations all have N(0, I) errors.
+    W, seen = np.stack([lapack.dtrtri(G)[0].T for G in factors]), ~np.isnan(system.y)
     WA, C = W[1:] @ system.A, system.C / system.noise_sd[..., None]
     start, u = W[0] @ system.initial[0], _each(system.u[:, None] @ W[1:].mT, steps - 1)
     y = np.where(seen, system.y / system.noise_sd, 0)
@@ -38,8 +39,8 @@ def tridiagonal_moments(system: System) -> tuple[Array, Array] | None:
     diagonal[0], diagonal[1:] = prior.diagonal(), entering.diagonal(0, 1, 2)
     # Forwards: x[k] given x[k+1] is N(means[k] + gains[k] x[k+1], covs[k]).
     for k in range(steps):
-        read = C[k, seen[k]]
-        own = read.T.dot(read) + (leaving[k] if k < steps - 1 else 0)
+        observed = C[k, seen[k]]
+        own = observed.T.dot(observed) + (leaving[k] if k < steps - 1 else 0)
         diagonal[k] += own.diagonal()
         L, failed = lapack.dpotrf(own.T + prior, lower=True, overwrite_a=True)
         if failed:
@@ -58,12 +59,13 @@ def tridiagonal_moments(system: System) -> tuple[Array, Array] | None:
         covs[k] += (added + added.T) / 2
 
     # Rounding moves Λ, scaled to a unit diagonal, by about n ulps. The trace of its inverse bounds how much
-    # that is magnified, and the roots that were inverted count likewise.
+    # that is magnified, and the factors that were inverted count likewise.
     inflation = np.vdot(diagonal, covs.diagonal(0, 1, 2))
-    inflation += steps * ((W**2).sum(1) * (roots**2).sum(1)).sum(1).max()
+    inflation += steps * ((W**2).sum(1) * (factors**2).sum(1)).sum(1).max()
+    inflation += steps * (space.R.diagonal(0, 1, 2) / system.noise_sd**2 * seen).max()
     size = np.vdot(diagonal, means**2) + sum(np.vdot(data, data) for data in (start, u, y))
     error = n * np.finfo(float).eps * np.sqrt(inflation * (inflation + size))
-    return (means, covs) if error <= MAX_ERROR else None
+    return (means, covs, float(error)) if error <= MAX_ERROR else None
 
 
 def _each(stack: Array, count: int) -> Array:

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truepost.arrays import read_only
 from truepost.kernels import Tiered
 from truepost.kernels.lanes import Size, fixed_size, load, store, zeros
 from truepost.layout import Array, Indices
@@ -12,36 +11,37 @@ from truepost.layout import Array, Indices
 DRAWS_AT_ONCE = 16
 
 
-class Scan(NamedTuple):
-    """With input[k] = (values - subtract)[sources[k]], and a state that starts at zero:
+class Recurrence(NamedTuple):
+    """With input[k] = (values - subtract)[reads[k]], and a state that starts at zero:
 
-        [state, output] = maps[k] @ [state, input[k], input[k-1]]      out[targets[k]] = output + add[…]
+        [state, output] = maps[k] @ [state, input[k], input[k-1]]      out[writes[k]] = output + add[…]
 
     Narrower maps leave out input[k-1]. An index of -1 reads a zero, or writes nothing.
     """
 
     maps: Array
-    sources: Indices
-    targets: Indices
+    reads: Indices
+    writes: Indices
     subtract: Array
     add: Array
 
     def apply(self, values: Array) -> Array:
-        values = np.asarray(values, dtype=float)
+        values = np.ascontiguousarray(values, dtype=float)
         if values.shape[-1] != len(self.subtract):
             raise ValueError(f"the last axis must have {len(self.subtract)} entries; got {values.shape}")
         out = np.empty((*values.shape[:-1], len(self.add)))
         draws = int(np.prod(values.shape[:-1]))
-        source, target = values.reshape(draws, len(self.subtract)), out.reshape(draws, len(self.add))
-        operations = -(-draws // DRAWS_AT_ONCE) * (self.maps.size + 4 * self.sources.size)
-        _run_scan(operations, fixed_size(DRAWS_AT_ONCE), self, read_only(source), target)
+        flat_values, flat_out = values.reshape(draws, len(self.subtract)), out.reshape(draws, len(self.add))
+        flat_values.flags.writeable = False
+        operations = -(-draws // DRAWS_AT_ONCE) * (self.maps.size + 4 * self.reads.size)
+        _run_recurrence(operations, fixed_size(DRAWS_AT_ONCE), self, flat_values, flat_out)
         return out
 
 
 @Tiered
-def _run_scan(size: Size, scan: Scan, values: Array, out: Array) -> None:
-    steps, height, width = scan.maps.shape
-    n = scan.targets.shape[1]
+def _run_recurrence(size: Size, recurrence: Recurrence, values: Array, out: Array) -> None:
+    steps, height, width = recurrence.maps.shape
+    n = recurrence.writes.shape[1]
     before, after = np.zeros((3 * n, len(size))), np.zeros((2 * n, len(size)))
     for first in range(0, len(values), len(size)):
         count = min(len(size), len(values) - first)
@@ -49,22 +49,22 @@ def _run_scan(size: Size, scan: Scan, values: Array, out: Array) -> None:
         for k in range(steps):
             for j in range(n):
                 store(before, 2 * n + j, 0, load(size, before, n + j, 0))
-                source = scan.sources[k, j]
-                if source >= 0:
-                    column, mean = values[first : first + count, source], scan.subtract[source]
+                entry = recurrence.reads[k, j]
+                if entry >= 0:
+                    column, mean = values[first : first + count, entry], recurrence.subtract[entry]
                     for draw in range(count):
                         before[n + j, draw] = column[draw] - mean
                 else:
                     store(before, n + j, 0, zeros(size))
             for i in range(height):
-                total = scan.maps[k, i, 0] * load(size, before, 0, 0)
+                total = recurrence.maps[k, i, 0] * load(size, before, 0, 0)
                 for j in range(1, width):
-                    total = total + scan.maps[k, i, j] * load(size, before, j, 0)
+                    total = total + recurrence.maps[k, i, j] * load(size, before, j, 0)
                 store(after, i, 0, total)
             for i in range(n):
                 store(before, i, 0, load(size, after, i, 0))
-                target = scan.targets[k, i]
-                if target >= 0:
-                    column, mean = out[first : first + count, target], scan.add[target]
+                entry = recurrence.writes[k, i]
+                if entry >= 0:
+                    column, mean = out[first : first + count, entry], recurrence.add[entry]
                     for draw in range(count):
                         column[draw] = after[n + i, draw] + mean

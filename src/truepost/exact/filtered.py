@@ -1,0 +1,16 @@
+"""What a filter finds at each step."""
+
+from dataclasses import dataclass
+
+from truepost.layout import Array
+
+
+@dataclass(frozen=True, eq=False)
+class FilteredMoments:
+    """The moments of x[k] given y[:k + 1], and as predicted from y[:k]. They are (T, n) and (T, n, n)."""
+
+    mean: Array
+    cov: Array
+    predicted_mean: Array
+    predicted_cov: Array
+    log_evidence: float

@@ -1,0 +1,156 @@
+"""One run of the compiled filter and smoother in float64, with a bound on its rounding errors."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from truepost.arrays import read_only
+from truepost.exact.trajectory.answer import EPS, Answer, Projection, Query, evidence_unit
+from truepost.kernels.decorrelate import decorrelate
+from truepost.kernels.kalman_filter import Output, System, run_filter, run_whitening
+from truepost.kernels.kalman_smoother import run_smoother
+from truepost.kernels.lanes import Size, fixed_size, open_size
+from truepost.kernels.rows import RELIABLE_SD
+from truepost.layout import Array
+from truepost.linalg import root, root_inverse
+from truepost.models.trajectory import Trajectory
+
+# A series with this many states in all gets kernels compiled for the state's size, up to a limit.
+FIXED_SIZE_ENTRIES = 10_000
+FIXED_SIZE_LIMIT = 32
+_NO_STATES, _NO_MEANS = np.empty((0, 0, 0)), np.empty((0, 0))
+
+
+class StateSpace(NamedTuple):
+    """A trajectory's numbers, with the offsets taken off y. A stack has one entry if it is constant."""
+
+    initial_mean: Array
+    initial_cov: Array
+    A: Array
+    u: Array
+    Q: Array
+    y: Array
+    C: Array
+    R: Array
+
+    @staticmethod
+    def of(model: Trajectory) -> "StateSpace":
+        A, u, Q, C, d, R = model.stacks
+        y = model.y - d if np.count_nonzero(d) else model.y
+        return StateSpace(model.initial_mean, model.initial_cov, A, u, Q, y, C, R)
+
+    def system(self) -> System:
+        initial = np.concatenate([self.initial_mean[None], root(self.initial_cov)])
+        arrays = self.A, self.u, root(self.Q), *decorrelate(self.y, self.C, self.R)
+        # Every model's arrays get one type, since a kernel is compiled anew for each.
+        return System(initial, *map(read_only, arrays))
+
+
+class FastRun:
+    """`noise_means` turns on the filter's guard against huge filtered means, which takes a third longer."""
+
+    def __init__(self, space: StateSpace, query: Query, noise_means: bool = False) -> None:
+        self.space, self.query, self.system = space, query, space.system()
+        (steps, m), n = space.y.shape, len(space.initial_mean)
+        is_fixed = steps * max(n, 2) >= FIXED_SIZE_ENTRIES and n <= FIXED_SIZE_LIMIT
+        make_size = fixed_size if is_fixed else open_size
+        self._size: Size = make_size(n)
+        self.operations = steps * 5 * (n + 2) * (n + m)
+        self.out = Output(
+            predicted=np.empty((steps, n + 1, n)) if query == "filtered" else _NO_STATES,
+            states=_NO_STATES if query == "evidence" else np.empty((steps, n + 1, n)),
+            links=np.empty((steps, 2 * n + 1, n)) if query == "smoothed" else _NO_STATES,
+            misfits=_NO_MEANS if _all(self.system.noise_sd) else np.full((steps, m), np.nan),
+            sizes=np.empty(n),
+        )
+        self.log_evidence, self._squares, self._magnification = run_filter(
+            self.operations, self._size, make_size(2 + noise_means), self.system, self.out
+        )
+
+    def answer(self) -> Answer:
+        """Its error is a bound, to first order. It is far too large wherever an sd is tiny or zero."""
+        mean, cov, cancellation = self._moments()
+        magnification = self._magnification + cancellation + self._decorrelation()
+        # Errors in the innovations reach the evidence in proportion to the innovations.
+        to_evidence = math.sqrt(1 + self._squares / len(self.space.y)) / evidence_unit(self.log_evidence)
+        error = EPS * magnification * (to_evidence if self.query == "evidence" else max(to_evidence, 1))
+        error = error if math.isfinite(self.log_evidence) else math.inf
+        chain = FastChain(self) if self.query == "smoothed" else None
+        return Answer(mean, cov, float(self.log_evidence), float(error), chain)
+
+    def smooth(self, factors: Array = _NO_STATES) -> tuple[Array, Array, Array]:
+        """The means, the covariances, and each state's least variance."""
+        steps, _, n = self.out.states.shape
+        mean, cov, least = np.empty((steps, n)), np.empty((steps, n, n)), np.empty(n)
+        run_smoother(self.operations, self._size, self.out.states, self.out.links, mean, cov, factors, least)
+        return mean, cov, least
+
+    def _moments(self) -> tuple[Array, Array, float]:
+        """Also by how much the numbers that made them outweigh their sds."""
+        sizes = self.out.sizes
+        if self.query == "evidence":
+            return _NO_MEANS, _NO_STATES, 0.0
+        if self.query == "smoothed":
+            mean, cov, least = self.smooth()
+            return mean, cov, _cancellation(sizes, least)
+        with np.errstate(all="ignore"):
+            if isinstance(self.query, Projection):
+                C = self.query.C
+                states, sizes = self.out.states[-len(C) :] @ C.mT, np.abs(C).max(0) @ sizes
+            else:
+                states = np.stack([self.out.states, self.out.predicted])
+            mean, cov = states[..., 0, :].copy(), states[..., 1:, :].mT @ states[..., 1:, :]
+        least = cov.diagonal(0, -2, -1).reshape(-1, len(sizes)).min(0)
+        return mean, cov, _cancellation(sizes, least) if np.isfinite(cov).all() else math.inf
+
+    def _decorrelation(self) -> float:
+        """What making the observations independent adds to the magnification of rounding errors."""
+        R, sd = self.space.R, self.system.noise_sd
+        if R.shape[-1] == 1 or np.count_nonzero(R) == np.count_nonzero(R.diagonal(0, 1, 2)):
+            return 0.0
+        with np.errstate(all="ignore"):
+            sd = np.where(np.isnan(self.system.y), np.inf, sd) if len(sd) > 1 else sd
+            condition = (R.diagonal(0, 1, 2) / sd**2).max() * math.sqrt(len(self.space.y) + self._squares)
+            return condition + (np.abs(self.space.C) @ self.out.sizes / sd).max()
+
+
+def _cancellation(sizes: Array, variances: Array) -> float:
+    pairs = zip(sizes.tolist(), variances.tolist(), strict=True)
+    return sum(size / math.sqrt(var) if var > RELIABLE_SD**2 else math.inf for size, var in pairs)
+
+
+def _all(array: Array) -> bool:
+    return np.count_nonzero(array) == array.size
+
+
+class FastChain:
+    """The `Chain` of a run, in the filter's own noises z."""
+
+    def __init__(self, run: FastRun) -> None:
+        n = len(run.out.sizes)
+        self.F, self.H, self.L = run.out.links[:, 1 : n + 1], run.out.links[:, n + 1 :], run.out.states[:, 1:]
+        self._run = run
+
+    @cached_property
+    def U(self) -> Array:
+        factors = np.empty(self.L.shape)
+        self._run.smooth(factors)
+        return factors
+
+    @cached_property
+    def is_used(self) -> NDArray[np.bool_]:
+        system, (steps, n, _) = self._run.system, self.L.shape
+        if system.noise_sd.all() and system.G.any(2).all() and system.initial[1:].any(1).all():
+            return np.ones((steps, n), dtype=bool)
+        moves = self.inverse().any(2)
+        return np.vstack([moves[1:, n:], moves[-1, :n]])
+
+    def inverse(self) -> Array:
+        system, (steps, n, _) = self._run.system, self.L.shape
+        inverses = np.concatenate([root_inverse(system.initial[None, 1:]), root_inverse(system.G)])
+        maps = np.zeros((steps, 2 * n, 3 * n))
+        run_whitening(2 * self._run.operations, open_size(n), system, np.ascontiguousarray(inverses), maps)
+        return maps

@@ -1,0 +1,144 @@
+"""The default method's answer, with an error under the limit: found in the cheapest of three ways that shows so.
+
+1. One run in float64, if a bound on its rounding errors is small. That serves ordinary models.
+2. Careful runs in float64, if three of them agree. Each is in other units, so that all its roundings differ
+   (the idea of stochastic arithmetic: Vignes 1993). That serves most singular noises and diffuse priors.
+3. The plain recursion in decimal arithmetic, with more digits until two precisions agree.
+"""
+
+import numpy as np
+
+from truepost.compensated import two_product, two_sum
+from truepost.exact.trajectory.answer import (
+    AGREEMENT,
+    EPS,
+    LIMIT,
+    MISFIT,
+    Answer,
+    Projection,
+    Query,
+    ratio,
+)
+from truepost.exact.trajectory.fast import FastRun, StateSpace
+from truepost.exact.trajectory.multiprecision import multiprecision_answer
+from truepost.kernels.rows import RELIABLE_SD
+from truepost.layout import Array
+from truepost.models.trajectory import Trajectory
+
+# The bound leaves out small factors, such as the number of operations in a step.
+MAX_BOUND = LIMIT / 30
+# From this many steps on, noise-free observations fix a mean only to a few ulps of its state's median size.
+LONG_SERIES = 50
+# An sd that has decayed to this share of its state's largest may underflow to zero.
+NEGLIGIBLE = 1e-80
+
+
+def refined(model: Trajectory, query: Query) -> Answer:
+    """Raises NotExactError if none of the three ways is accurate enough."""
+    answer = FastRun(StateSpace.of(model), query).answer()
+    if answer.error <= MAX_BOUND:
+        return answer._replace(mean=answer.mean + query.d) if isinstance(query, Projection) else answer
+    del answer
+    with np.errstate(all="ignore"):
+        return replicated_answer(model, query) or multiprecision_answer(model, query)
+
+
+def replicated_answer(model: Trajectory, query: Query) -> Answer | None:
+    """None unless the runs agree.
+
+    They solve for the deviations from a first answer, which is a step of iterative refinement. So a mean of
+    many sds costs no digits.
+    """
+    centre = FastRun(StateSpace.of(model), "smoothed", noise_means=True).smooth()[0]
+    space = _centred(model, centre)
+    run = FastRun(space, query, noise_means=True)
+    answer = run.answer()
+    if not (
+        np.isfinite(centre).all() and np.isfinite(answer.log_evidence) and _is_consistent(model, run, centre)
+    ):
+        return None
+    mean = _uncentred(answer.mean, centre, query)
+    is_negligible = _negligible(run, answer)
+    if is_negligible is None or not np.isfinite(mean).all():
+        return None
+    varies = ~(is_negligible[..., :, None] | is_negligible[..., None, :])
+    answer = answer._replace(cov=answer.cov * varies)
+
+    # No mean can be nearer than its last digit.
+    unit = np.maximum(answer.sd, EPS * np.abs(mean) / LIMIT)
+    if len(run.out.misfits) > LONG_SERIES and mean.size:
+        unit = np.maximum(unit, 16 * EPS * np.median(np.abs(mean), axis=-2, keepdims=True) / AGREEMENT)
+    # Where a sum cancels altogether, all runs may find the same zero.
+    terms = run.out.states[:, 0] if query == "smoothed" else 0.0
+    errors = [ratio(EPS * (np.abs(terms) + np.abs(answer.mean)), unit)]
+    del run
+    for seed in range(2):
+        other = _in_other_units(space, query, np.random.default_rng(seed))
+        errors.append(answer.distance(other._replace(cov=other.cov * varies), unit))
+        if not np.max(errors) <= AGREEMENT:
+            return None
+    return answer._replace(mean=mean, error=max(errors))
+
+
+def _centred(model: Trajectory, centre: Array) -> StateSpace:
+    """The model of x - centre."""
+    A, u, Q, C, d, R = model.stacks
+    inputs, y = _affine(A, centre[:-1], u, -centre[1:]), _affine(C, -centre, -d, model.y)
+    return StateSpace(model.initial_mean - centre[0], model.initial_cov, A, inputs, Q, y, C, R)
+
+
+def _uncentred(deviations: Array, centre: Array, query: Query) -> Array:
+    if isinstance(query, Projection):
+        return _affine(query.C, centre[-len(query.C) :], query.d, deviations)
+    return deviations if query == "evidence" else deviations + centre
+
+
+def _affine(matrices: Array, x: Array, first: Array, second: Array) -> Array:
+    """matrices[k] @ x[k] + first[k] + second[k], rounded once at the end."""
+    total, error = two_sum(first, second)
+    for j in range(x.shape[1]):
+        product, product_error = two_product(matrices[..., j], x[:, j, None])
+        total, sum_error = two_sum(total, product)
+        error = error + (sum_error + product_error)
+    return total + error
+
+
+def _is_consistent(model: Trajectory, run: FastRun, centre: Array) -> bool:
+    """Whether the residuals are numbers, and the redundant observations have the values that others fix."""
+    if (np.isnan(run.system.y) != np.isnan(model.y)).any():
+        return False
+    if np.isnan(run.out.misfits).all():
+        return True
+    terms = np.abs(model.stacks.C) @ np.abs(centre).max(0) + np.abs(np.nan_to_num(model.y))
+    return not (np.abs(run.out.misfits) > MISFIT * terms).any()
+
+
+def _negligible(run: FastRun, answer: Answer) -> Array | None:
+    """Which sds are too small for float64 to hold. None if one of those might matter."""
+    system, sd = run.system, answer.sd
+    floor = RELIABLE_SD * max(1.0, run.out.sizes.max())
+    noises = system.initial[1:], system.G, system.noise_sd / np.abs(system.C).max(-1).clip(1)
+    if not floor < np.inf or any(((noise != 0) & (np.abs(noise) < RELIABLE_SD)).any() for noise in noises):
+        return None
+    is_negligible = (sd > 0) & (sd < floor)
+    if sd.size and (is_negligible & (floor > NEGLIGIBLE * sd.max(-2, keepdims=True))).any():
+        return None
+    return is_negligible
+
+
+def _in_other_units(space: StateSpace, query: Query, rng: np.random.Generator) -> Answer:
+    """Multiplies each state and each series by a factor between 1 and 2, solves, and divides it out."""
+    m0, P0, A, u, Q, y, C, R = space
+    s, r = rng.uniform(1, 2, len(m0)), rng.uniform(1, 2, y.shape[1])
+    ss, rr, to_states, to_series = np.outer(s, s), np.outer(r, r), s[:, None] / s, r[:, None] / s
+    scaled = StateSpace(m0 * s, P0 * ss, A * to_states, u * s, Q * ss, y * r, C * to_series, R * rr)
+    if isinstance(query, Projection):
+        query, s = Projection(query.C / s, query.d), np.ones(query.C.shape[1])
+    run = FastRun(scaled, query, noise_means=True)
+    answer = run.answer()
+    # The density of y has a Jacobian for each observation that is neither missing nor redundant.
+    is_counted = ~np.isnan(y) & (np.isnan(run.out.misfits) if len(run.out.misfits) else True)
+    log_evidence = answer.log_evidence + is_counted.sum(0) @ np.log(r)
+    if query == "evidence":
+        return answer._replace(log_evidence=log_evidence)
+    return Answer(answer.mean / s, answer.cov / np.outer(s, s), log_evidence)

@@ -1,0 +1,90 @@
+"""The smoother, and the covariances across time. Both follow the links of `kalman_filter` backwards."""
+
+import numpy as np
+
+from truepost.kernels import Tiered, part, rows
+from truepost.kernels.lanes import Size, lanes, load, scratch, store
+from truepost.layout import Array, Indices
+
+
+@Tiered
+def run_smoother(
+    size: Size, states: Array, links: Array, means: Array, covs: Array, factors: Array, least: Array
+) -> None:
+    """Fills in the moments of each x[k] given all data, and each state's `least` variance.
+
+    `factors`, unless it is empty, gets the Cholesky factor U[k] of the covariance of z[k].
+    """
+    n = len(size)
+    z, work, weights = scratch(size, 1), scratch(size, 1), scratch(size, 4)[0]
+    given = scratch(size, 1)
+    for i in range(n):
+        least[i] = np.inf
+    for k in range(len(states) - 1, -1, -1):
+        # z[k] = b + z[k+1] F + e H
+        rows.copy(size, links[k], 0, 2 * n + 1, given)
+        rows.multiply(size, z, True, given, 1, work)
+        for c in range(0, n, lanes(size)):
+            store(z, 0, c, load(size, work, 0, c) + load(size, given, 0, c))
+            for j in range(1, n + 1):
+                store(z, j, c, load(size, work, j, c))
+                store(z, n + j, c, load(size, given, n + j, c))
+        rows.triangularise(size, z, rows.block(size), weights, False)
+        if len(factors):
+            rows.copy(size, z[1:], 0, n, factors[k])
+        # x[k] = m + z[k] L
+        rows.copy(size, states[k], 0, n + 1, given)
+        rows.multiply(size, z, True, given, 1, work)
+        for i in range(n):
+            means[k, i] = given[0, i] + work[0, i]
+            for c in range(0, n, lanes(size)):
+                total = work[1, i] * load(size, work, 1, c)
+                for j in range(2, n + 1):
+                    total = total + work[j, i] * load(size, work, j, c)
+                store(given, i + 1, c, total)
+            least[i] = min(least[i], given[i + 1, i])
+        rows.copy(size, given[1:], 0, n, covs[k])
+
+
+def link_products(F: Array) -> Array:
+    """The matrices F, then their products in pairs, then in fours, and so on: 2T matrices in all."""
+    levels = [F]
+    while len(levels[-1]) > 1:
+        levels.append(levels[-1][1::2] @ levels[-1][:-1:2])
+    return np.concatenate(levels)
+
+
+@part
+def _apply(matrix: Array, vector: Array, spare: Array) -> None:
+    for j in range(len(vector)):
+        total = 0.0
+        for i in range(len(vector)):
+            total += matrix[j, i] * vector[i]
+        spare[j] = total
+    for j in range(len(vector)):
+        vector[j] = spare[j]
+
+
+@Tiered
+def run_pairs(L: Array, U: Array, products: Array, early: Indices, late: Indices, out: Array) -> None:
+    """Cov(x[j], x[k]) = (U[k] F[k-1] … F[j] L[j])ᵀ U[k] L[k], for flat entries, in O(log T) products each."""
+    n = L.shape[-1]
+    left, right, spare = np.empty(n), np.empty(n), np.empty(n)
+    for pair in range(len(out)):
+        start, stop = early[pair] // n, late[pair] // n
+        for j in range(n):
+            left[j] = L[start, j, early[pair] - start * n]
+            right[j] = L[stop, j, late[pair] - stop * n]
+        _apply(U[stop], right, spare)
+        _apply(U[stop].T, right, spare)
+        level, count = 0, len(L) - 1
+        while start < stop:
+            if start % 2:
+                _apply(products[level + start], left, spare)
+            if stop % 2:
+                _apply(products[level + stop - 1].T, right, spare)
+            start, stop, level, count = (start + 1) // 2, stop // 2, level + count, count // 2
+        total = 0.0
+        for j in range(n):
+            total += left[j] * right[j]
+        out[pair] = total

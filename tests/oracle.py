@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import mpmath
 import numpy as np
+from scipy.linalg import block_diag
 
 DIGITS = 80
 # A diffuse observation's rounding errors must not pass for the variance of a sharp one that is determined.
@@ -100,9 +101,9 @@ def _rank(cov, negligible):
 
 
 def true_steps(model, digits=600):
-    """The covariance-form filter, and the Bryson-Frazier smoother in the univariate form of Durbin and Koopman.
+    """The covariance-form filter and the Bryson-Frazier smoother, one observation at a time.
 
-    The observation noise is part of the state. A variance below 10^(-digits / 2) counts as zero.
+    The observation noise is part of the state. What is below 10^(-digits / 2) counts as zero.
     """
     exactly, zero = np.frompyfunc(decimal.Decimal, 1, 1), decimal.Decimal(10) ** (-digits // 2)
     (steps, m), n = model.y.shape, len(model.initial_mean)
@@ -117,10 +118,7 @@ def true_steps(model, digits=600):
                 x, P = A[k - 1] @ x + u[k - 1], A[k - 1] @ P @ A[k - 1].T + Q[k - 1]
             predicted.append((x, P))
             updates.append([])
-            x, P = (
-                np.append(x, [0] * m),
-                np.block([[P, np.zeros((n, m), int)], [np.zeros((m, n), int), R[k]]]),
-            )
+            x, P = np.append(x, [0] * m), block_diag(P, R[k])
             for i in np.flatnonzero(~np.isnan(model.y[k])):
                 c = np.append(C[k][i], np.eye(m, dtype=int)[i])
                 variance, misfit = c @ P @ c, decimal.Decimal(model.y[k, i]) - d[k][i] - c @ x
@@ -141,7 +139,7 @@ def true_steps(model, digits=600):
                 r, N = A[k].T @ r, A[k].T @ N @ A[k]
             x, P = filtered[k]
             smoothed.append((x + P @ r, P - P @ N @ P))
-            r, N = np.append(r, [0] * m), np.block([[N, np.zeros((n, m), int)], [np.zeros((m, n + m), int)]])
+            r, N = np.append(r, [0] * m), block_diag(N, np.zeros((m, m), int))
             for c, gain, misfit, variance in reversed(updates[k]):
                 N = N - np.outer(N @ gain, c)
                 r, N = r + c * (misfit / variance - gain @ r), N + np.outer(c, c / variance - gain @ N)

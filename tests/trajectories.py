@@ -120,7 +120,7 @@ def hard_models():
 
 
 def stiff_models():
-    """A state stays diffuse beside sharp or noise-free observations, whose rounding errors must not narrow it."""
+    """A state stays diffuse beside sharp or noise-free sensors, whose rounding errors must not narrow it."""
     sharp = 2.0**-17
 
     def diffuse(y, A, Q, C, R):
@@ -174,7 +174,7 @@ def stiff_models():
 
 
 def extreme_model(family, seed):
-    """A random model of one of the EXTREME families. Its matrices are exact in binary, and so are its ranks."""
+    """A random model of one of the EXTREME families. Its deficient ranks are exact in binary."""
     rng = np.random.default_rng([seed, EXTREME.index(family)])
     n, m, steps = rng.integers(1, 5), rng.integers(1, 4), rng.integers(2, 9)
 

@@ -10,7 +10,7 @@ from truepost.exact.routes import log_evidence
 
 
 def errors(model, exact, digits=600):
-    """The largest error of each kind of answer, in the true sds. For the evidence, absolute or to ten digits."""
+    """The largest error of each kind of answer, in the units in which 1e-6 is the limit."""
     truth, filtered = true_steps(model, digits), exact.filtered
     steps, n = truth.smoothed.mean.shape
 
@@ -40,7 +40,7 @@ def errors(model, exact, digits=600):
     J = (points - exact.flat_mean) / arm
     W = exact.whiten(exact.flat_mean + arm * np.diag(sd.ravel())) / arm
     # What the rounding of a draw's own entries does to its white numbers.
-    unavoidable = 100 * np.finfo(float).eps * np.abs(W).sum(0)
+    unavoidable = 100 * np.finfo(float).eps * np.abs(W).sum(0).max(initial=0)
     J = J.reshape(-1, steps, n).transpose(1, 0, 2)
     found = {
         "smoothed": moments(exact.mean["x"], exact.step_cov, truth.smoothed),

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, update_wrapper
 from pathlib import Path
@@ -55,7 +55,7 @@ class Kernel:
         update_wrapper(self, function)
         self.function = function
         self._source = Path(inspect.getfile(function)).read_bytes()
-        self._dispatchers: dict[Hashable, Any] = {}
+        self._dispatchers: dict[object, Any] = {}
         _unregistered.append((self, function, {}))
 
     def __call__(self, *arguments: Any) -> Any:
@@ -112,7 +112,7 @@ class Tiered:
         return (self.spent > 0 or seconds > LOAD_SECONDS) and self.compiled.is_cached(arguments)
 
 
-def _signature_key(value: Any) -> Hashable:
+def _signature_key(value: Any) -> object:
     """Tells apart the values that Numba gives different types, in a fraction of the time that it takes."""
     if isinstance(value, np.ndarray):
         flags = value.flags
@@ -151,7 +151,7 @@ def _jit(function: Callable[..., Any], folder: Path | None) -> Any:
 def _writable_cache(chosen: str) -> Path | None:
     """The first that can be written to: NUMBA_CACHE_DIR, the package's folder, and the user's cache."""
     users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    for parent in filter(None, [chosen, _PACKAGE / "__pycache__", users]):
+    for parent in filter(None, [chosen, str(_PACKAGE / "__pycache__"), users]):
         folder = Path(parent, "truepost")
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)

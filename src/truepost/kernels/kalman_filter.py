@@ -169,10 +169,10 @@ def _clear_last_row(size: Size, work: Array, right: int) -> None:
 
 
 @part
-def _shift(size: Size, work: Array, row: int, amount: float) -> None:
-    """Adds to one noise's mean, and takes as much off m and b."""
+def _shift(size: Size, work: Array, row: int, amount: float, left: int) -> None:
+    """Adds to one noise's mean, and takes as much off m and b, in the columns from `left` on."""
     means = 2 * rows.block(size)
-    for c in range(0, means, lanes(size)):
+    for c in range(left, means, lanes(size)):
         store(work, 0, c, load(size, work, 0, c) - amount * load(size, work, row, c))
     work[row, means] += amount
 
@@ -182,12 +182,12 @@ def _move_mean_into_noises(size: Size, work: Array) -> None:
     """Makes m zero where it can, by forward substitution in a triangular L. e[k] keeps a mean of zero."""
     n, means = len(size), 2 * rows.block(size)
     for j in range(1, n + 1):
-        _shift(size, work, n + j, -work[n + j, means])
+        _shift(size, work, n + j, -work[n + j, means], rows.block(size))
         for i in range(n):
             if work[j, i] != 0:
                 amount = work[0, i] / work[j, i]
                 if abs(work[j, means] + amount) <= MAX_NOISE_MEAN:
-                    _shift(size, work, j, amount)
+                    _shift(size, work, j, amount, 0)
                     work[0, i] = 0.0
                 break
 
@@ -297,7 +297,7 @@ def run_filter(size: Size, blocks: Size, system: System, out: Output) -> tuple[f
             sds *= abs(sd)
             if not 1e-100 < sds < 1e100:
                 log_sds, sds = log_sds + math.log(sds), 1.0
-            # The evidence feels an error in c·x against the innovation's sd, and the states against the noise's.
+            # An error in c·x counts against the noise's sd, but for the evidence against the innovation's.
             precision = 1 / max(noise_sd[i] if len(out.states) else abs(sd), rows.FLOOR)
             for j in range(n):
                 tally[PRECISION, j] = max(tally[PRECISION, j], abs(C[i, j]) * precision)

@@ -72,8 +72,8 @@ def map_form(model: Trajectory) -> TrajectoryPosterior:
 class DenseTrajectory(TrajectoryPosterior, Gaussian):
     """A dense method's moments and evidence, once the default method has confirmed them."""
 
-    def __init__(self, model: Trajectory, mean: Array, cov: Array, log_evidence: float) -> None:
-        default = KalmanPosterior(model)
+    def __init__(self, model: Trajectory, mean: Array, cov: Array, log_evidence: float | Array) -> None:
+        default, log_evidence = KalmanPosterior(model), float(log_evidence)
         # What noise-free observations fix is left with a rounding error for its variance.
         varies = default.flat_sd > 0
         cov = np.where(np.outer(varies, varies), (cov + cov.T) / 2, 0.0)
@@ -83,7 +83,7 @@ class DenseTrajectory(TrajectoryPosterior, Gaussian):
         )
         if not self.error <= LIMIT:
             raise _refusal(f"rounding moves its answer by more than {LIMIT:g} sd")
-        self.model, self._mean, self._cov, self._log_evidence = model, mean, cov, float(log_evidence)
+        self.model, self._mean, self._cov, self._log_evidence = model, mean, cov, log_evidence
 
         # Entries that are each right can still lose a narrow direction, which whitening depends on.
         factor = root(cov, default.rank)

@@ -88,7 +88,8 @@ class KalmanPosterior(TrajectoryPosterior):
         sds = np.broadcast_to(system.noise_sd, model.y.shape)[~np.isnan(model.y)]
         if self.rank < self._mean.size or not sds.all():
             return self._whitening.log_volume()
-        zero = replace(model, y=0 * model.y, initial_mean=0, inputs=0, observation_offset=0)
+        means = "y", "initial_mean", "inputs", "observation_offset"
+        zero = replace(model, **{name: 0 * getattr(model, name) for name in means})
         G = np.broadcast_to(system.G, (len(model.y) - 1, *system.G.shape[1:]))
         noises = (
             log_determinant(system.initial[1:]) + log_determinant(G) + np.log(np.sqrt(2 * np.pi) * sds).sum()

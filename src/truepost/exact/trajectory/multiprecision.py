@@ -74,14 +74,14 @@ def _require_affordable(model: Trajectory, digits: int) -> None:
     operations = (1500 + 3.0 * (n + seen) * (2 * n + seen) ** 2).sum() * max(digits / 50, (digits / 150) ** 2)
     if operations > MAX_OPERATIONS:
         raise NotExactError(
-            f"float64 cannot solve this trajectory to 1e-6 sd, and {steps:,} steps of {n} states and {m} series "
-            f"are too many for the {digits:,} digits that it needs. Its sds or means span too many orders of "
-            "magnitude: narrow initial_cov, or shorten the series or its gaps"
+            f"float64 cannot solve this trajectory to 1e-6 sd, and {steps:,} steps of {n} states and {m} "
+            f"series are too many for the {digits:,} digits that it needs. Its sds or means span too many "
+            "orders of magnitude: narrow initial_cov, or shorten the series or its gaps"
         )
 
 
 class _DecimalRun:
-    """One run, at the current precision. `largest` is the decimal exponent of the largest mean or sd in it."""
+    """One run, at the current precision. `largest` is the exponent of the largest mean or sd in it."""
 
     def __init__(self, model: Trajectory, query: Query) -> None:
         redundant, self.contradiction = _redundant_observations(model)
@@ -142,7 +142,7 @@ def _log_evidence(updates: list[Update]) -> float:
 
 
 def exactly(array: Array) -> Numbers:
-    return np.frompyfunc(Decimal, 1, 1)(array)
+    return np.asarray(np.frompyfunc(Decimal, 1, 1)(array))
 
 
 def _steps(model: Trajectory, seen: Mask, convert: Callable[[Array], Numbers]) -> Iterator[Step]:
@@ -171,7 +171,7 @@ def _noise_sds(model: Trajectory, seen: Mask) -> Array:
     return decorrelate(np.where(seen, 0.0, np.nan), model.stacks.C, model.stacks.R)[2]
 
 
-def _cholesky(cov: Numbers, rank: int) -> Numbers:
+def _cholesky(cov: Numbers, rank: int | np.integer) -> Numbers:
     """(rank, n). Each pivot is the entry with the largest share of its variance left."""
     factor, left = np.zeros((rank, len(cov)), object), cov.copy()
     for row in factor:
@@ -232,10 +232,7 @@ def _redundant_observations(model: Trajectory) -> tuple[Mask, str | None]:
                 if is_noise_free[k, series] and not abs(shaken - variance) < variance / 4:
                     redundant[k, series] = True
                     if abs(misfit) > Decimal(MISFIT) * size and not contradiction:
-                        contradiction = (
-                            f"y[{k}, {series}] is impossible: observation_cov gives it no noise at step {k}, yet it "
-                            f"lies {float(abs(misfit)):.3g} from the value that the model and the other data fix"
-                        )
+                        contradiction = _impossible(k, series, float(abs(misfit)))
                 else:
                     gain = joint[:, 0] / joint[:, :1, 0]
                     mean, terms = mean + gain[0] * misfit, terms + np.abs(gain[0]) * size
@@ -243,6 +240,13 @@ def _redundant_observations(model: Trajectory) -> tuple[Mask, str | None]:
                 mean, terms, joint = mean[1:], terms[1:], joint[:, 1:, 1:]
             P = (joint + joint.mT) / 2
     return redundant, contradiction
+
+
+def _impossible(step: int, series: np.intp, misfit: float) -> str:
+    return (
+        f"y[{step}, {series}] is impossible: observation_cov gives it no noise at step {step}, yet it lies "
+        f"{misfit:.3g} from the value that the model and the other observations fix"
+    )
 
 
 def _joint_cov(step: Step, P: Numbers | None) -> Numbers:
@@ -258,9 +262,9 @@ def _shortened(array: Array) -> Numbers:
     return exactly(np.ldexp(np.rint(fractions * 2.0**44), exponents - 44))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class StoredChain:
-    """A `Chain` in noises that are N(0, I) given all the data. Nothing in it cancels, so floats can hold it."""
+    """A `Chain` whose z is N(0, I) given all the data. Nothing in it cancels, so floats can hold it."""
 
     F: Array
     H: Array

@@ -11,8 +11,8 @@ import numpy as np
 from truepost.arrays import as_covariance, as_matrix, as_vector
 from truepost.exact.filtered import FilteredMoments
 from truepost.exact.trajectory.answer import Projection
-from truepost.exact.trajectory.refinement import refined
 from truepost.exact.trajectory.lifted import Lifted, lift
+from truepost.exact.trajectory.refinement import refined
 from truepost.layout import Array, Layout
 from truepost.models.trajectory import Trajectory
 from truepost.posterior.gaussian import GaussianPosterior

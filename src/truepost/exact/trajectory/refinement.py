@@ -1,4 +1,4 @@
-"""The default method's answer, with an error under the limit: found in the cheapest of three ways that shows so.
+"""The default method's answer, by the cheapest of three ways that shows its error to be under the limit.
 
 1. One run in float64, if a bound on its rounding errors is small. That serves ordinary models.
 2. Careful runs in float64, if three of them agree. Each is in other units, so that all its roundings differ
@@ -7,6 +7,7 @@
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from truepost.compensated import two_product, two_sum
 from truepost.exact.trajectory.answer import (
@@ -113,7 +114,7 @@ def _is_consistent(model: Trajectory, run: FastRun, centre: Array) -> bool:
     return not (np.abs(run.out.misfits) > MISFIT * terms).any()
 
 
-def _negligible(run: FastRun, answer: Answer) -> Array | None:
+def _negligible(run: FastRun, answer: Answer) -> NDArray[np.bool_] | None:
     """Which sds are too small for float64 to hold. None if one of those might matter."""
     system, sd = run.system, answer.sd
     floor = RELIABLE_SD * max(1.0, run.out.sizes.max())
@@ -129,8 +130,9 @@ def _negligible(run: FastRun, answer: Answer) -> Array | None:
 def _in_other_units(space: StateSpace, query: Query, rng: np.random.Generator) -> Answer:
     """Multiplies each state and each series by a factor between 1 and 2, solves, and divides it out."""
     m0, P0, A, u, Q, y, C, R = space
-    s, r = rng.uniform(1, 2, len(m0)), rng.uniform(1, 2, y.shape[1])
-    ss, rr, to_states, to_series = np.outer(s, s), np.outer(r, r), s[:, None] / s, r[:, None] / s
+    s, r = np.split(1 + rng.random(len(m0) + y.shape[1]), [len(m0)])
+    ss, rr = np.outer(s, s), np.outer(r, r)
+    to_states, to_series = np.divide.outer(s, s), np.divide.outer(r, s)
     scaled = StateSpace(m0 * s, P0 * ss, A * to_states, u * s, Q * ss, y * r, C * to_series, R * rr)
     if isinstance(query, Projection):
         query, s = Projection(query.C / s, query.d), np.ones(query.C.shape[1])

@@ -16,7 +16,7 @@ class Whitening:
     """The white numbers are the chain's e[k], less those that move no state.
 
     Each e[k] is rotated so that it gives x[k], given x[k+1], by the Cholesky factor. That ties a white
-    number to one state, and makes the maps smooth in the model's numbers.
+    number to one state. Where the noises have full rank, it also makes the maps unique.
     """
 
     chain: Chain

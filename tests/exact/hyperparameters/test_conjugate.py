@@ -23,7 +23,7 @@ def joint_t(X):
     return stats.multivariate_t(X @ MEAN, 0.7 / 2.5 * (X @ COV @ X.T + np.eye(len(X))), df=5)
 
 
-@pytest.mark.parametrize("method", ["batch", "recursive"])
+@pytest.mark.parametrize("method", ["batch", "recursive", "textbook"])
 def test_the_posterior_is_the_textbooks(method):
     model = model_of()
     X, y, prior = model.X, model.y, np.linalg.inv(COV)
@@ -142,7 +142,7 @@ def test_gaps_are_left_out():
     model = model_of()
     gappy = replace(model, y=np.where(np.arange(12) < 4, np.nan, model.y))
     short = replace(model, X=model.X[4:], y=model.y[4:])
-    for method in ("batch", "recursive", "quadrature"):
+    for method in ("batch", "recursive", "textbook", "quadrature"):
         assert truepost.solve(gappy, method).log_evidence == pytest.approx(joint_t(short.X).logpdf(short.y))
 
 

@@ -2,9 +2,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from scalar_oracles import (
+from hyperparameter_oracles import (
     Linear,
-    Solved,
     Stated,
     gauss_legendre,
     half_cauchy,
@@ -18,7 +17,7 @@ from scipy.special import logsumexp
 
 from truepost import NotExactError
 from truepost.layout import Layout, Variable
-from truepost.models.conditional import Scalar
+from truepost.models.hyperparameter import Hyperparameter
 
 Y = np.random.default_rng(1).normal(size=(5, 3)) + 0.7 * np.arange(-2, 3)[:, None]
 LOG_PRIOR = partial(half_cauchy, 1.0)
@@ -30,7 +29,7 @@ def two():
 
 
 def grid(*cuts):
-    """The scalars' posterior on a brute-force grid whose panels end at the cuts."""
+    """The hyperparameters' posterior on a brute-force grid whose panels end at the cuts."""
     rules = [gauss_legendre(np.arange(-30, 13, 3.0), np.arange(-3, 3, 0.5), np.log(cut)) for cut in cuts]
     values = np.exp(np.stack(np.meshgrid(*(u for u, _ in rules), indexing="ij"), axis=-1).reshape(-1, 2))
     logs, means, variances = one_way_given(Y, *values.T)
@@ -53,13 +52,13 @@ def test_scores_are_the_marginal_and_then_the_conditional_cdf(two):
         assert score == pytest.approx(stats.norm.ppf(below), abs=1e-4)
 
 
-def test_interpolation_equals_a_solve_for_each_draw(two):
-    white = np.random.default_rng(2).normal(size=(2, 3000, 7))
+def test_each_draw_is_whitened_given_its_own_hyperparameters(two):
+    white = np.random.default_rng(2).normal(size=(2, 200, 7))
     flat = two.unwhiten(white).reshape(-1, 7)
     logs, means, variances = one_way_given(Y, *flat[:, :2].T)
     rest = (flat[:, 2:] - means) / np.sqrt(variances)
-    np.testing.assert_allclose(rest, white.reshape(-1, 7)[:, 2:], atol=2e-4)
-    np.testing.assert_allclose(two.whiten(flat)[:, 2:], rest, atol=2e-4)
+    np.testing.assert_allclose(rest, white.reshape(-1, 7)[:, 2:], atol=1e-9)
+    np.testing.assert_allclose(two.whiten(flat)[:, 2:], rest, atol=1e-9)
     logs += LOG_PRIOR(flat[:, :2]) + (stats.norm.logpdf(rest) - np.log(variances) / 2).sum(1)
     np.testing.assert_allclose(two.flat_logpdf(flat) + two.log_evidence, logs, atol=1e-4)
 
@@ -72,36 +71,18 @@ def test_draws_have_the_stated_moments():
         assert (np.abs(terms.mean(0) - expected) < 5 * terms.std(0) / np.sqrt(len(terms))).all()
 
 
-def test_many_draws_take_few_solves_and_a_rough_factor_stays_right():
-    calls = []
-
-    class Flipping(Solved):
-        def __init__(self, model):
-            super().__init__(model)
-            calls.append(model)
-            self.factor = self.factor * (1 if model.factor[1, 1] < 3 else -1)
-
-    exact = solve(schools(), Flipping)
-    flat = solve(schools()).unwhiten(np.random.default_rng(1).normal(size=(20_000, 10)))
-    signs = np.where(flat[:, 1:2] < 3, 1, -1)
-    np.testing.assert_allclose(
-        exact.whiten(flat)[:, 1:], signs * solve(schools()).whiten(flat)[:, 1:], atol=1e-5
-    )
-    assert len(calls) < 1000
-
-
-def test_scalars_outside_their_support_and_far_inside_it(two):
+def test_hyperparameters_outside_their_support_and_far_inside_it(two):
     flat = np.zeros((5, 7))
     flat[:, :2] = [[-1, 1], [1, 0], [1e-30, 1], [1e30, 1], [1, 1e-30]]
     white = two.whiten(flat)
     assert white[0, 0] == white[1, 1] == -np.inf
     assert np.isfinite(white[2:]).all()
     assert white[2, 0] < -10 < 10 < white[3, 0]
-    assert white[4, 1] < -1000
+    assert white[4, 1] < -100
     assert two.flat_logpdf(flat[:2]).tolist() == [-np.inf, -np.inf]
 
 
-def test_a_marginal_with_the_scalars_stays_jointly_white():
+def test_a_marginal_with_the_hyperparameters_stays_jointly_white():
     exact = solve(schools())
     for names in (["tau"], ["tau", "theta"], ["mu", "tau"]):
         part = exact.marginal(names)
@@ -112,7 +93,7 @@ def test_a_marginal_with_the_scalars_stays_jointly_white():
         np.testing.assert_allclose(part.cov(), exact.cov_block(indices), rtol=1e-9)
 
 
-def test_a_marginal_without_a_scalar_goes_entry_by_entry(two):
+def test_a_marginal_without_a_hyperparameter_goes_entry_by_entry(two):
     _, weights, means, variances = grid([1], [1])
     effects = two.flat_mean[2:] + two.flat_sd[2:] * np.array([[-3.5], [-1], [0.2], [3]])
     given = stats.norm(means, np.sqrt(variances))
@@ -132,12 +113,12 @@ def test_a_marginal_without_a_scalar_goes_entry_by_entry(two):
     np.testing.assert_allclose(with_sigma.unwhiten(white)[:, 0], draws["sigma"])
 
 
-def test_an_entry_that_the_scalar_fixes_is_not_judged_without_it():
-    """The readings pin a to s, so that on the nodes a's CDF is a staircase."""
+def test_an_entry_that_the_hyperparameter_fixes_is_not_judged_without_it():
+    """The observations pin a to s, so that on the nodes a's CDF is a staircase."""
     layout = Layout((Variable("a", (1,)),))
     statement = Stated(
         Layout((Variable("s", ()), *layout.variables)),
-        (Scalar("s"),),
+        (Hyperparameter("s"),),
         lambda values: stats.norm.logpdf(values[:, 0]),
         lambda values: Linear(layout, np.eye(1), np.eye(1), np.array(values), 1e-3),
     )

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hyperparameter_oracles import gauss_legendre, mix
 from hypothesis import given
 from hypothesis import strategies as st
-from scalar_oracles import gauss_legendre, mix
 from scipy import stats
 
 import truepost
@@ -63,7 +63,7 @@ def test_every_prior_is_within_its_error_estimate(prior, distribution, rows):
 def test_two_modes_are_both_counted():
     """The data lie far from the prior: either θ has moved, or the noise is large."""
     noise = np.random.default_rng(1).normal(size=10)
-    model = truepost.Regression(np.ones(10), 8 + 0.2 * noise, {"prior": "half-cauchy", "scale": 5})
+    model = truepost.Regression(np.ones(10), 8 + 0.2 * noise, {"prior": "half-cauchy", "scale": 5}, 0, 1)
     exact = truepost.solve(model)
     truth = regression_truth(model, stats.halfcauchy(scale=5).logpdf, np.arange(-8, 12, 0.25))
     assert truth.miss(exact) <= exact.error

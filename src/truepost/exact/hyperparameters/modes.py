@@ -1,209 +1,341 @@
-"""Finding the modes of the scalars' posterior, and refusing one whose tails are too heavy.
+"""Two independent searches for the mass of p(u | y), and the refusal of tails that are too heavy.
 
-Everything here is in the real coordinates of `Support`, where a step of 1 is about a factor of e.
+`climb_to_modes` climbs uphill from the best points of a grid. `subdivide` climbs nothing: it starts from
+other points, and halves their spacing wherever the density is not resolved. All is in the unconstrained
+coordinates u, where a step of 1 is about a factor of e. A height is a log density, and a depth is how far a
+height lies below the greatest.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 
 from truepost.errors import NotExactError
-from truepost.exact.hyperparameters.family import ScalarDensity
-from truepost.exact.hyperparameters.support import Support, to_values
-from truepost.layout import Array
+from truepost.exact.hyperparameters.density import MarginalDensity, distinct_rows
+from truepost.layout import Array, Indices
 
-# The search reaches this far past the mode and the prior's typical value: a factor of a million.
-REACH = 14.0
-MAX_CLIMB, MAX_CLIMB_STEPS = 120.0, 150
-MAX_SCAN_POINTS = 20_000
-MAX_SUMMITS = 400
-# This far below the top, in log density, a solver's rounding may pass for a summit.
-ABYSS = 1000.0
+# The searches reach this far past the first mode and the prior's typical value: a factor of a million.
+RANGE = 14.0
+# The fewest and the most points an axis that cover the prior at first, and the most that a search spends.
+PRIOR_POINTS, MAX_POINTS = (12, 2048), 150_000
+# A likelihood with this many peaks on a line oscillates. It is then resolved wherever the log prior is less
+# than PRIOR_DEPTH below its typical value.
+FEWEST_PEAKS, POINTS_A_PERIOD, PRIOR_DEPTH = 4, 3.5, 30.0
+MAX_CLIMBS, MAX_CLIMB_STEPS, MAX_CLIMB_DISTANCE = 4, 150, 120.0
+# Below this depth nothing adds to a moment, however broad it is and however far away.
+NEGLIGIBLE_DEPTH = 100.0
+# A point is resolved if log(DEPTH_OFFSET + depth) is within RESOLVED of the line through its neighbours.
+# At a Gaussian mode that takes a spacing of 1.4 sds.
+DEPTH_OFFSET, RESOLVED = 8.0, 0.12
+# How many times a bend is followed without showing a well. It may be a trench or a cliff, which hold no mass.
+PATIENCE = 2
+MAX_WIDTH = 2.0
 # A tail that falls more slowly than this, in log density per unit, counts as one that does not fall.
 FLAT_SLOPE = 0.02
-
-# A local maximum of a scan: its place, its height, and the scan's spacing there.
-type Summit = tuple[Array, float, Array]
 
 
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """A local maximum. `width` is each scalar's sd with the other fixed, and `sd` its marginal one."""
+    """A local maximum. `width` is each coordinate's sd with the others fixed, and `sd` its marginal one."""
 
     point: Array
-    log_density: float
+    height: float
     width: Array
     sd: Array
 
-    def covers(self, point: Array, log_density: float) -> bool:
-        return bool((np.abs(point - self.point) <= self.sd).all()) and log_density <= self.log_density + 0.5
+    @property
+    def log_mass(self) -> float:
+        """Up to a constant."""
+        return self.height + np.log(self.sd).sum()
+
+    def covers(self, point: Array, height: float) -> bool:
+        return bool((np.abs(point - self.point) <= self.sd).all()) and height <= self.height + 0.5
 
 
-def find_modes(density: ScalarDensity, typical: Array) -> list[Mode]:
-    """Climbs from `typical`, and then from every summit of a wide scan. The highest mode comes first."""
-    first = _climb(density, *_start(density, typical), np.ones(len(typical)), [])
-    assert first is not None
-    modes = [first]
-    for refinements, (summits, is_settled) in enumerate(_scans(density, first.point, typical)):
-        known = len(modes)
-        for summit, height, gap in summits:
-            mode = _climb(density, summit, height, gap / 2, modes)
-            if mode is not None and mode not in modes:
-                modes.append(mode)
-        # A slanting ridge shows ever more summits to a finer scan, but they all lead to one mode.
-        if is_settled or (refinements and len(modes) == known):
-            return sorted(modes, key=lambda mode: -mode.log_density)
-    raise NotExactError(f"the posterior of {_names(density.supports)} has more modes than can be resolved")
+@dataclass(frozen=True, eq=False)
+class Ridges:
+    """N points, each a maximum along at least one axis: the modes, and the ridges that run from them.
+
+    `widths`, (N, k), is the sd along such an axis. Along any other it is such that the Gaussian integral,
+    √(2π) width, is the points' spacing. `is_peak`, (N, k), tells which is which.
+    """
+
+    points: Array
+    heights: Array
+    widths: Array
+    is_peak: np.ndarray
+
+    @property
+    def log_masses(self) -> Array:
+        return self.heights + np.log(np.sqrt(2 * np.pi) * self.widths).sum(1)
+
+    def as_modes(self, chosen: Indices) -> list[Mode]:
+        return [Mode(self.points[i], self.heights[i], self.widths[i], self.widths[i]) for i in chosen]
 
 
-def refuse_heavy_tails(
-    density: ScalarDensity, modes: Sequence[Mode], typical: Array, label: Callable[[int], str]
-) -> None:
+def climb_to_modes(density: MarginalDensity) -> tuple[list[Mode], list[Array]]:
+    """The first search: its modes, the highest first, and the axes of its grid."""
+    modes = climb(density, *_start(density), np.ones(len(density.hyperparameters)), [])
+    axes, heights = _resolve_oscillations(density, _first_axes(density, modes[0].point))
+    k, points = len(axes), _grid(axes)
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(heights, 1, constant_values=-np.inf), (3,) * k)
+    peaks = np.flatnonzero((heights == around.max(tuple(range(k, 2 * k)))) & np.isfinite(heights))
+    spacings = _grid([np.gradient(axis) for axis in axes])
+    for peak in peaks[np.argsort(-heights.flat[peaks])[:MAX_CLIMBS]]:
+        modes = climb(density, points[peak], heights.flat[peak], spacings[peak] / 2, modes)
+    return modes, axes
+
+
+def subdivide(density: MarginalDensity, axes: list[Array], mode: Mode) -> Ridges:
+    """The second search, which starts midway between the points of the first. `mode` is the best so far.
+
+    A mode of width w shows from far outside it, for at a distance r the depth is (r / w)² / 2. So the log of
+    the depth has a logarithmic well there, however small w is, while it is nearly straight on a tail.
+    Halving the spacing wherever it bends therefore closes in on every such well, and follows every ridge for
+    as long as the ridge could rise to matter.
+    """
+    k = len(axes)
+    stencil = np.vstack([np.zeros(k), -np.eye(k), np.eye(k)])
+    # Places and spacings count the first search's points, so that halving them is exact.
+    places = _grid([np.arange(1.5, len(axis) - 2) for axis in axes])
+    spacings, patience, found, spent = np.ones_like(places), np.full(len(places), PATIENCE), [], 0
+    best, top, allowance = mode.point, mode.height, 3 * len(places) + 1000
+    while len(places):
+        wanted, owner = distinct_rows((places + stencil[:, None] * spacings).reshape(-1, k))
+        if (spent := spent + len(wanted)) > MAX_POINTS or spacings.min() < 2.0**-40:
+            raise _unresolved(density)
+        points = np.column_stack([np.interp(wanted[:, i], range(len(axes[i])), axes[i]) for i in range(k)])
+        heights = density(points)[owner].reshape(2 * k + 1, -1)
+        points = points[owner].reshape(2 * k + 1, -1, k)
+        if (heights > top).any():
+            best, top = points.reshape(-1, k)[np.nanargmax(heights)], np.nanmax(heights)
+        gaps = np.abs(points[1:] - points[0]).sum(2).reshape(2, k, -1)
+
+        log_depths = np.log(DEPTH_OFFSET + top - heights)
+        is_rough = np.abs(_bend(log_depths, gaps)) > RESOLVED
+        is_well = is_rough & (log_depths[1:].reshape(2, k, -1).min(0) > log_depths[0] + RESOLVED / 2)
+        patience = np.where(is_well.any(0), PATIENCE, patience - 1)
+        split = is_rough.any(0) & (patience >= 0)
+        if spent > allowance:
+            # A ridge of the likelihood may run on for ever. Where that gets costly, the prior ends it.
+            prior = density.prior(np.vstack([points[0], best]))
+            split &= prior[:-1] > prior[-1] - NEGLIGIBLE_DEPTH
+
+        is_peak = heights[0] >= heights[1:].reshape(2, k, -1).max(0)
+        kept = is_peak.any(0) & ~split & (heights[0] > top - NEGLIGIBLE_DEPTH)
+        sds = np.sqrt(gaps.prod(0) / (2 * _bend(heights, gaps).clip(1e-300))).clip(max=MAX_WIDTH)
+        widths = np.where(is_peak, sds, gaps.mean(0) / np.sqrt(2 * np.pi))
+        found.append((points[0, kept], heights[0, kept], widths.T[kept], is_peak.T[kept]))
+        places, spacings, patience = _halved(
+            places[split], spacings[split], patience[split], is_rough.T[split]
+        )
+    points, heights, widths, is_peak = map(np.concatenate, zip(*found, strict=True))
+    kept = heights > top - NEGLIGIBLE_DEPTH
+    return Ridges(points[kept], heights[kept], widths[kept], is_peak[kept])
+
+
+def climb(
+    density: MarginalDensity, start: Array, height: float, step: Array, known: list[Mode]
+) -> list[Mode]:
+    """`known`, and the mode above `start` if it is new, the highest first.
+
+    It is a pattern search with Newton steps, and needs the mode only to a fraction of an sd.
+    """
+    point, stencil, width, sd = start, _stencil(len(start)), step, step
+    for _ in range(MAX_CLIMB_STEPS):
+        if any(mode.covers(point, height) for mode in known):
+            return known
+        trials = point + stencil[1:] * step
+        heights = density(trials)
+        drop, newton, sd = _fit_quadratic(stencil, np.r_[height, heights])
+        width, sd = step / np.sqrt(2 * np.nan_to_num(drop, nan=0.5).clip(1e-9)), step * sd
+        if newton is not None and np.abs(newton).max() > 0.2:
+            trials = np.vstack([trials, point + step * newton / max(1, np.abs(newton).max() / 4)])
+            heights = np.r_[heights, density(trials[-1:])]
+        heights = np.nan_to_num(heights, nan=-np.inf)
+        move = (trials[heights.argmax()] - point) / step
+        if rose := heights.max() > height + 0.05:
+            point, height = trials[heights.argmax()], heights.max()
+        elif (drop <= 1.5).all():
+            break
+        if (np.isnan(drop) & (step < 1e-3)).any() or np.abs(point - start).max() > MAX_CLIMB_DISTANCE:
+            # Far below a mode, the solver's rounding may pass for a slope.
+            if any(height < mode.height - 10 * NEGLIGIBLE_DEPTH for mode in known):
+                return known
+            raise _improper(density, np.where(np.abs(point - start) > 1, np.sign(point - start), 0))
+        shrink = np.sqrt(2 * np.nan_to_num(drop, nan=8).clip(0.5, 128))
+        onward = rose & (np.abs(move) > 0.99)
+        step = np.where(onward, np.minimum(2 * step, 8), np.where(drop <= 1.5, step, step / shrink))
+    mode = Mode(point, height, width.clip(max=MAX_WIDTH), np.maximum(sd, width).clip(max=MAX_WIDTH))
+    return sorted([*known, mode], key=lambda mode: -mode.height)
+
+
+def refuse_heavy_tails(density: MarginalDensity, modes: Sequence[Mode], label: Callable[[int], str]) -> None:
     """Follows rays far out, where a tail that diverges shows even if it starts too low to be integrated."""
     centre = modes[0].point
-    radius = REACH + np.abs(np.array([typical, *(mode.point for mode in modes)]) - centre).max()
+    radius = RANGE + np.abs(np.array([density.typical, *(mode.point for mode in modes)]) - centre).max()
     rays = _stencil(len(centre))[1:]
     # Where the solver gives out, the ray is judged nearer in.
-    while len(rays) and radius > REACH / 2:
+    while len(rays) and radius > RANGE / 2:
         points = centre + rays[:, None] * [[0.85 * radius], [radius]]
         logs, means, sds = density.with_moments(np.vstack([*points, centre]))
         mean, floor = means[-1], sds[-1] ** 2 + (1e-12 * np.abs(means[-1]).max()) ** 2 + np.finfo(float).tiny
         falls = logs[:-1:2] - logs[1::2] - FLAT_SLOPE * 0.15 * radius
         for i in np.flatnonzero(np.isfinite(falls)):
             if falls[i] <= 0:
-                raise _improper(density.supports, rays[i])
+                raise _improper(density, rays[i])
             pair = slice(2 * i, 2 * i + 2)
             inner, outer = np.log((means[pair] - mean) ** 2 + sds[pair] ** 2 + floor)
             worst = int(np.argmax(outer - inner))
             if (growth := outer[worst] - inner[worst]) >= falls[i]:
                 raise NotExactError(
                     f"the posterior {'mean' if growth / 2 >= falls[i] else 'variance'} of {label(worst)} "
-                    f"does not exist: the tail is too heavy as {_heading(density.supports, rays[i])}. "
+                    f"does not exist: the tail is too heavy as {_heading(density, rays[i])}. "
                     "A prior with a lighter tail, such as a half-normal, would give it one"
                 )
         rays, radius = rays[np.isnan(falls)], 0.85 * radius
 
 
-def refuse_perfect_fit(density: ScalarDensity, mode: Mode, typical: Array) -> None:
+def refuse_perfect_fit(density: MarginalDensity, mode: Mode) -> None:
     """Where the data fit exactly, a noise scale shrinks until rounding passes for noise and stops it."""
-    if not (shrunk := mode.point < typical - REACH / 2).any():
+    if not (shrunk := mode.point < density.typical - RANGE / 2).any():
         return
     _, (mean,), (sd,) = density.with_moments(mode.point[None])
     if ((sd > 0) & (sd < 16 * np.finfo(float).eps * np.abs(mean))).any():
-        raise _improper(density.supports, np.where(shrunk, -1.0, 0.0))
+        raise _improper(density, np.where(shrunk, -1.0, 0.0))
 
 
-def _start(density: ScalarDensity, typical: Array) -> tuple[Array, float]:
+def _start(density: MarginalDensity) -> tuple[Array, float]:
+    typical = density.typical
     if np.isfinite(height := density(typical[None])[0]):
         return typical, height
-    points = typical + np.array(list(product(np.arange(-48.0, 49, 6), repeat=len(typical))))
-    logs = density(points)
-    if np.isnan(logs).all():
-        density.family.at(to_values(density.supports, typical))  # The solver's own refusal says more.
-        raise NotExactError(f"the density is not finite at any value of {_names(density.supports)} tried")
-    return points[np.nanargmax(logs)], np.nanmax(logs)
+    points = typical + _grid([np.arange(-48.0, 49, 6)] * len(typical))
+    heights = density(points)
+    if np.isnan(heights).all():
+        density.conditional.at(density.constrain(typical))  # The solver's own refusal says more.
+        raise NotExactError(f"the density is not finite at any value of {density.names} tried")
+    return points[np.nanargmax(heights)], np.nanmax(heights)
 
 
-def _climb(
-    density: ScalarDensity, start: Array, height: float, step: Array, known: Sequence[Mode]
-) -> Mode | None:
-    """A pattern search with Newton steps. It needs the mode only to a fraction of an sd.
-
-    A climb that finds no top is refused, unless it ends far below a known mode: that gives None.
-    """
-    point, stencil = start, _stencil(len(start))
-    for _ in range(MAX_CLIMB_STEPS):
-        for mode in known:
-            if mode.covers(point, height):
-                return mode
-        trials = point + stencil[1:] * step
-        logs = density(trials)
-        drop, newton, sd = _fit_quadratic(np.r_[height, logs])
-        if newton is not None and np.abs(newton).max() > 0.2:
-            trials = np.vstack([trials, point + step * newton / max(1, np.abs(newton).max() / 4)])
-            logs = np.r_[logs, density(trials[-1:])]
-        logs = np.nan_to_num(logs, nan=-np.inf)
-        move = (trials[logs.argmax()] - point) / step
-        rose = logs.max() > height + 0.05
-        if rose:
-            point, height = trials[logs.argmax()], logs.max()
-        elif (drop <= 1.5).all():
-            width = step / np.sqrt(2 * drop.clip(1e-9))
-            return Mode(point, height, width.clip(max=2), np.maximum(step * sd, width).clip(max=2))
-        if (np.isnan(drop) & (step < 1e-3)).any() or np.abs(point - start).max() > MAX_CLIMB:
-            break
-        shrink = np.sqrt(2 * np.nan_to_num(drop, nan=8).clip(0.5, 128))
-        onward = rose & (np.abs(move) > 0.99)
-        step = np.where(onward, np.minimum(2 * step, 8), np.where(drop <= 1.5, step, step / shrink))
-    if any(height < mode.log_density - ABYSS for mode in known):
-        return None
-    raise _improper(density.supports, np.where(np.abs(point - start) > 1, np.sign(point - start), 0))
-
-
-def _fit_quadratic(logs: Array) -> tuple[Array, Array | None, Array]:
-    """From a stencil, in units of its step: the drop along each axis, the way to the top, and the sds."""
-    k = 1 if len(logs) == 3 else 2
-    grid = logs.reshape((3,) * k)
-    lines = grid[None] if k == 1 else np.array([grid[:, 0], grid[0]])
-    drop, gradient = lines[:, 0] - (lines[:, 1] + lines[:, 2]) / 2, (lines[:, 2] - lines[:, 1]) / 2
-    curvature = np.diag(2 * drop)
-    if k == 2:
-        curvature[0, 1] = curvature[1, 0] = (grid[1, 2] + grid[2, 1] - grid[1, 1] - grid[2, 2]) / 4
-    if not (np.isfinite(logs).all() and drop[0] > 0 and np.linalg.det(curvature) > 0):
+def _fit_quadratic(stencil: Array, heights: Array) -> tuple[Array, Array | None, Array]:
+    """In units of the stencil's step: the drop along each axis, the Newton step, and the marginal sds."""
+    k = stencil.shape[1]
+    before, after = heights[np.outer([1, 2], 3 ** np.arange(k)[::-1])]
+    drop, is_corner = heights[0] - (before + after) / 2, np.abs(stencil).sum(1) == 2
+    precision = -(stencil[is_corner].T * heights[is_corner]) @ stencil[is_corner] / 4
+    np.fill_diagonal(precision, 2 * drop)
+    if not (np.isfinite(precision).all() and np.linalg.eigvalsh(precision)[0] > 1e-12 * drop.max()):
         return drop, None, np.zeros(k)
-    cov = np.linalg.inv(curvature)
-    return drop, cov @ gradient, np.sqrt(np.abs(np.diag(cov)))
+    cov = np.linalg.inv(precision)
+    return drop, cov @ (after - before) / 2, np.sqrt(np.abs(np.diag(cov)))
 
 
-def _scans(density: ScalarDensity, centre: Array, typical: Array) -> Iterator[tuple[list[Summit], bool]]:
-    """The local maxima of ever finer scans, and whether their count has settled.
-
-    The density of a scale has basins about as wide as they are far apart, so the spacing grows with the
-    distance. A bounded or real scalar, such as a frequency, can have any number: its scan is even, and
-    only that is made finer.
-    """
-    k = len(centre)
-    even = [support.ends != 1 for support in density.supports]
+def _first_axes(density: MarginalDensity, mode: Array) -> list[Array]:
+    """On each axis, points that thin out with the distance from the mode, and quantiles of √prior."""
+    typical, k = density.typical, len(mode)
+    count = int(np.clip(density.conditional.search_points ** (1 / k), *PRIOR_POINTS))
     axes = []
-    for middle, usual, is_even in zip(centre, typical, even, strict=True):
-        far = np.arcsinh(REACH + abs(usual - middle))
-        side = int(np.ceil(far / (0.4 if k == 1 else 0.55)))
-        axis = middle + np.sinh(np.arange(-side, side + 1) * far / side)
-        axes.append(np.union1d(axis, np.linspace(-3, 3, 32 // k)) if is_even else axis)
-    previous = None
-    while np.prod([len(axis) for axis in axes]) <= MAX_SCAN_POINTS:
-        points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
-        logs = np.nan_to_num(density(points.reshape(-1, k)), nan=-np.inf).reshape(points.shape[:-1])
-        windows = np.lib.stride_tricks.sliding_window_view(np.pad(logs, 1, constant_values=-np.inf), (3,) * k)
-        is_summit = (logs == windows.max(tuple(range(k, 2 * k)))) & (logs > -np.finfo(float).max)
-        count = (is_summit & ((logs > logs.max() - ABYSS) | (np.abs(points) <= 3).all(-1))).sum()
-        if is_summit.sum() > MAX_SUMMITS:
-            break
-        gaps = np.stack(np.meshgrid(*map(np.gradient, axes), indexing="ij"), axis=-1)
-        summits = list(zip(points[is_summit], logs[is_summit], gaps[is_summit], strict=True))
-        yield summits, not any(even) or count in (1, previous)
-        previous = count
-        axes = [np.union1d(a, (a[1:] + a[:-1]) / 2) if e else a for a, e in zip(axes, even, strict=True)]
+    for axis, direction in enumerate(np.eye(k)):
+        far = np.arcsinh(RANGE + abs(typical[axis] - mode[axis]))
+        ladder = mode[axis] + np.sinh(np.linspace(-far, far, 2 * int(far / 0.45) + 3))
+        offsets = 1e-3 * np.sinh(np.linspace(-1, 1, 201) * np.arcsinh(RANGE / 1e-3))
+        prior = density.prior(typical + offsets[:, None] * direction)
+        # The cap keeps a flat prior, which grows without end in u, from drawing every point to its far end.
+        root = np.nan_to_num(np.exp((prior - prior[100]).clip(max=0) / 2))
+        cdf = np.cumulative_sum((root[1:] + root[:-1]) * np.diff(offsets), include_initial=True)
+        quantiles = np.interp((np.arange(count) + 0.382) / count * cdf[-1], cdf, offsets)
+        axes.append(np.union1d(ladder, typical[axis] + quantiles))
+    return axes
+
+
+def _resolve_oscillations(density: MarginalDensity, axes: list[Array]) -> tuple[list[Array], Array]:
+    """Adds points until the likelihood's oscillations are resolved. Returns the grid's heights too.
+
+    The peak of a frequency shows from no further than its side lobes, so only this finds it and its aliases.
+    """
+
+    def on_grid(function: Callable[[Array], Array], axes: list[Array]) -> Array:
+        return function(_grid(axes)).reshape([len(axis) for axis in axes])
+
+    heights, usual = on_grid(density, axes), density.prior(density.typical[None])[0]
+    while True:
+        prior = on_grid(density.prior, axes)
+        likelihood = np.where(prior > usual - PRIOR_DEPTH, heights - prior, np.nan)
+        too_wide = [_too_wide(points, np.moveaxis(likelihood, axis, -1)) for axis, points in enumerate(axes)]
+        axis = int(np.argmax([gaps.mean() for gaps in too_wide]))
+        if not too_wide[axis].any():
+            return axes, np.where(np.isnan(heights), -np.inf, heights)
+        new = ((axes[axis][1:] + axes[axis][:-1]) / 2)[too_wide[axis]]
+        if heights.size * (1 + len(new) / len(axes[axis])) > MAX_POINTS / 2 or np.isin(new, axes[axis]).any():
+            raise _unresolved(density)
+        more = on_grid(density, [new if i == axis else old for i, old in enumerate(axes)])
+        axes[axis], order = np.unique(np.r_[axes[axis], new], return_index=True)
+        heights = np.concatenate([heights, more], axis).take(order, axis)
+
+
+def _too_wide(points: Array, lines: Array) -> np.ndarray:
+    """Which gaps between `points` are too wide for the peaks of the line that has most, if it oscillates."""
+    lines = lines.reshape(-1, len(points))
+    middle, higher, lower = (
+        lines[:, 1:-1],
+        *(f(lines[:, :-2], lines[:, 2:]) for f in (np.maximum, np.minimum)),
+    )
+    rounding = 1e-3 + 1e-6 * (np.nanmax(lines, initial=-np.inf) - middle)
+    is_peak = (middle > higher) & (middle > lower + rounding)
+    line = is_peak.sum(1).argmax()
+    peaks, is_known = points[1:-1][is_peak[line]], np.isfinite(lines[line])
+    if len(peaks) < FEWEST_PEAKS:
+        return np.zeros(len(points) - 1, bool)
+    periods = np.interp((points[1:] + points[:-1]) / 2, (peaks[1:] + peaks[:-1]) / 2, np.diff(peaks))
+    return (np.diff(points) > periods / POINTS_A_PERIOD) & (is_known[1:] | is_known[:-1])
+
+
+def _bend(values: Array, gaps: Array) -> Array:
+    """How far the stencil's middle lies above the line through its two neighbours on each axis, (k, N)."""
+    before, after = values[1:].reshape(gaps.shape)
+    return values[0] - (before * gaps[1] + after * gaps[0]) / gaps.sum(0)
+
+
+def _halved(
+    places: Array, spacings: Array, patience: Indices, is_rough: np.ndarray
+) -> tuple[Array, Array, Indices]:
+    """Each place and its new neighbours, at half the spacing along the axes that are rough there."""
+    spacings = np.where(is_rough, spacings / 2, spacings)
+    moved = places + _stencil(places.shape[1])[:, None] * (spacings * is_rough)
+    both = np.concatenate([moved, np.broadcast_to(spacings, moved.shape)], axis=2)
+    distinct, owner = distinct_rows(both.reshape(-1, both.shape[2]))
+    inherited = np.zeros(len(distinct), np.intp)
+    np.maximum.at(inherited, owner, np.tile(patience, len(moved)))
+    places, spacings = np.hsplit(distinct, 2)
+    return places, spacings, inherited
+
+
+def _grid(axes: Sequence[Array]) -> Array:
+    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
 
 
 def _stencil(k: int) -> Array:
-    """The origin and its neighbours; it reshapes to (3,) * k, with each axis in the order 0, -1, 1."""
+    """The origin and its neighbours, with each axis in the order 0, -1, 1."""
     return np.array(list(product((0.0, -1.0, 1.0), repeat=k)))
 
 
-def _names(supports: Sequence[Support]) -> str:
-    return " and ".join(support.name for support in supports)
+def _heading(density: MarginalDensity, direction: Array) -> str:
+    moving = zip(density.hyperparameters, direction, strict=True)
+    ends = [f"{h.name} goes to {h.upper if sign > 0 else h.lower:g}" for h, sign in moving if sign]
+    return " and ".join(ends) or f"{density.names} varies"
 
 
-def _heading(supports: Sequence[Support], direction: Array) -> str:
-    moving = [(s.name, s.upper if d > 0 else s.lower) for s, d in zip(supports, direction, strict=True) if d]
-    return " and ".join(f"{name} goes to {end:g}" for name, end in moving) or f"{_names(supports)} varies"
-
-
-def _improper(supports: Sequence[Support], direction: Array) -> NotExactError:
+def _improper(density: MarginalDensity, direction: Array) -> NotExactError:
     return NotExactError(
         f"the posterior is improper, as far as it can be followed: its mass does not fall off as "
-        f"{_heading(supports, direction)}. It needs a prior that rules that limit out, or more data"
+        f"{_heading(density, direction)}. It needs a prior that rules that limit out, or more data"
+    )
+
+
+def _unresolved(density: MarginalDensity) -> NotExactError:
+    return NotExactError(
+        f"the posterior of {density.names} is too rough: it has more modes, jumps or narrow ridges than can "
+        "be resolved. A narrower prior may leave few enough"
     )

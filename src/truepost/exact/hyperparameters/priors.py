@@ -1,20 +1,22 @@
 """The densities of the priors on a noise sd."""
 
 import math
+from functools import partial
 
 import numpy as np
 
+from truepost.exact.hyperparameters.density import ConditionalGaussian, MarginalDensity
 from truepost.layout import Array
-from truepost.models.conditional import Scalar
+from truepost.models.hyperparameter import Hyperparameter
 from truepost.models.prior import Prior
 
 
-def as_scalar(name: str, prior: Prior, data_scale: float) -> Scalar:
+def as_hyperparameter(name: str, prior: Prior, data_scale: float) -> Hyperparameter:
     """The sd's support and a typical value, which for a flat prior only the data can suggest."""
     p = prior.parameters
     match prior.family:
         case "uniform":
-            return Scalar(name, p["lower"], p["upper"], (p["lower"] + p["upper"]) / 2)
+            return Hyperparameter(name, p["lower"], p["upper"], (p["lower"] + p["upper"]) / 2)
         case "flat":
             typical = data_scale or 1.0
         case "log-normal":
@@ -27,7 +29,14 @@ def as_scalar(name: str, prior: Prior, data_scale: float) -> Scalar:
             typical = math.sqrt(p["scale"] / p["shape"])
         case _:
             typical = p["scale"]
-    return Scalar(name, 0.0, math.inf, typical)
+    return Hyperparameter(name, 0.0, math.inf, typical)
+
+
+def noise_density(
+    priors: dict[str, Prior], data_scale: float, conditional: ConditionalGaussian
+) -> MarginalDensity:
+    hyperparameters = tuple(as_hyperparameter(name, prior, data_scale) for name, prior in priors.items())
+    return MarginalDensity(hyperparameters, partial(log_prior, tuple(priors.values())), conditional)
 
 
 def log_prior(priors: tuple[Prior, ...], sds: Array) -> Array:
@@ -62,3 +71,6 @@ def _log_density(prior: Prior, sd: Array) -> Array:
 def _log_gamma(shape: float, x: Array) -> Array:
     """The log density of log x, where x is Gamma(shape, 1)."""
     return shape * np.log(x) - x - math.lgamma(shape)
+
+
+as_scalar = as_hyperparameter

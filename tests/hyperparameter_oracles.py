@@ -1,4 +1,4 @@
-"""Small models that are Gaussian given their scalars, and brute-force integration of them."""
+"""Small models that are Gaussian given their hyperparameters, and brute-force integration of them."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -7,10 +7,10 @@ import numpy as np
 from scipy import stats
 from scipy.special import logsumexp
 
-from truepost.exact.hyperparameters import integrate
-from truepost.exact.hyperparameters.family import GaussianFamily
+from truepost.exact.hyperparameters.density import ConditionalGaussian, MarginalDensity
+from truepost.exact.hyperparameters.mixture import Mixture
 from truepost.layout import Layout, Variable
-from truepost.models.conditional import Conditional, Scalar
+from truepost.models.hyperparameter import Hyperparameter
 from truepost.posterior.gaussian import GaussianPosterior
 
 # Rubin (1981), as tabled in Gelman et al., Bayesian Data Analysis.
@@ -61,17 +61,18 @@ class Solved(GaussianPosterior):
 
 @dataclass
 class Stated:
-    """A `Conditional`, with the map from its scalars' values to a `Linear`."""
+    """A model, with the map from its hyperparameters' values to a `Linear`."""
 
     layout: Layout
-    scalars: tuple
+    hyperparameters: tuple
     log_prior: object
     given: object
 
 
 def solve(statement, solver=Solved):
-    conditional = Conditional(statement.layout, statement.scalars, statement.log_prior)
-    return integrate(conditional, GaussianFamily(partial(_solved_at, solver, statement.given)))
+    conditional = ConditionalGaussian(partial(_solved_at, solver, statement.given))
+    density = MarginalDensity(statement.hyperparameters, statement.log_prior, conditional)
+    return Mixture.of(statement.layout, density, proper=True)
 
 
 def _solved_at(solver, given, values):
@@ -83,11 +84,13 @@ def half_cauchy(scale, values):
 
 
 def schools(groups=8, log_prior=None, unit=1.0):
-    """mu ~ N(0, 5), tau ~ HalfCauchy(5) and theta ~ N(mu, tau). The scalar sits inside the layout."""
+    """mu ~ N(0, 5), tau ~ HalfCauchy(5) and theta ~ N(mu, tau). The hyperparameter sits inside the layout."""
     mu, tau, theta = Variable("mu", ()), Variable("tau", ()), Variable("theta", (groups,))
     given = partial(_schools_given, Layout((mu, theta)), groups, unit)
-    scalars = (Scalar("tau", 0, typical=5 * unit),)
-    return Stated(Layout((mu, tau, theta)), scalars, log_prior or partial(half_cauchy, 5 * unit), given)
+    hyperparameters = (Hyperparameter("tau", 0, typical=5 * unit),)
+    return Stated(
+        Layout((mu, tau, theta)), hyperparameters, log_prior or partial(half_cauchy, 5 * unit), given
+    )
 
 
 def _schools_given(layout, groups, unit, values):
@@ -100,8 +103,8 @@ def one_way(y, log_prior):
     """y[g, i] ~ N(effect[g], sigma) and effect ~ N(0, tau), with both scales unknown."""
     effect = Variable("effect", (len(y),))
     layout = Layout((Variable("tau", ()), Variable("sigma", ()), effect))
-    scalars = (Scalar("tau", 0, typical=1), Scalar("sigma", 0, typical=1))
-    return Stated(layout, scalars, log_prior, partial(_one_way_given, Layout((effect,)), y))
+    hyperparameters = (Hyperparameter("tau", 0, typical=1), Hyperparameter("sigma", 0, typical=1))
+    return Stated(layout, hyperparameters, log_prior, partial(_one_way_given, Layout((effect,)), y))
 
 
 def _one_way_given(layout, y, values):
@@ -159,10 +162,10 @@ def condition(model):
 
 
 def brute_force(statement, values, log_weights):
-    """Integrates a statement with one scalar on the given nodes."""
+    """Integrates a statement with one hyperparameter on the given nodes."""
     logs, means, variances = map(
         np.array, zip(*(condition(statement.given([v])) for v in values), strict=True)
     )
-    place = statement.layout.slices[statement.scalars[0].name].start
+    place = statement.layout.slices[statement.hyperparameters[0].name].start
     logs += log_weights + statement.log_prior(values[:, None])
     return mix(logs, np.insert(means, place, values, axis=1), np.insert(variances, place, 0, axis=1))

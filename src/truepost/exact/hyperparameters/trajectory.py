@@ -1,0 +1,206 @@
+"""A trajectory whose process sd, observation sd or both are unknown."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+
+import numpy as np
+
+from truepost.errors import NotExactError
+from truepost.exact.hyperparameters.density import UNSOLVABLE, ConditionalGaussian, batches
+from truepost.exact.hyperparameters.mixture import Mixture
+from truepost.exact.hyperparameters.priors import noise_density
+from truepost.exact.readings import independent_readings
+from truepost.exact.routes import solve_known
+from truepost.kernels import batched_smoother
+from truepost.kernels.batched_smoother import Chain, ScaledModel
+from truepost.layout import Array, Indices
+from truepost.linalg import root, root_inverse
+from truepost.models.trajectory import Trajectory
+from truepost.posterior.base import Posterior, white_logpdf
+
+# How closely the batched smoother must agree with the one that measures its error, in posterior sds.
+AGREEMENT = 1e-6
+# The batched smoother takes at most this many values side by side, so that its work stays in the cache.
+MAX_LANES = 128
+
+
+def solve_trajectory(model: Trajectory, method: str | None = None) -> "TrajectoryMixture":
+    """The posterior of "x" and the unknown sds. `method` may name the solver that is run at each node."""
+    method = None if method == "quadrature" else method
+    seen = model.y[~np.isnan(model.y)]
+    density = partial(noise_density, model.unknowns, float(seen.std()) if len(seen) else 0.0)
+    integrated = partial(
+        TrajectoryMixture.of, proper=all(p.family != "flat" for p in model.unknowns.values())
+    )
+    plain = density(ConditionalGaussian(partial(_solve_given, model, method)))
+    if method is not None:
+        plain.conditional.at(plain.constrain(plain.typical))  # Refuses a wrong name.
+    elif (scaled := _scaled(model)).noise_sd.all():
+        # The batched smoother has no guard against rounding, so the plain solver has the last word.
+        with suppress(NotExactError):
+            posterior = integrated(model.layout, density(TrajectoryConditional(model, scaled)))
+            if (error := _disagreement(posterior)) <= AGREEMENT:
+                posterior.error = max(posterior.error, error)
+                return posterior
+    return integrated(model.layout, plain)
+
+
+class TrajectoryMixture(Mixture):
+    """The posterior of a trajectory, "x", whose noise scales are unknown."""
+
+    @cached_property
+    def step_cov(self) -> Array:
+        """Cov(x[k]), (T, n, n)."""
+        return self.pair_cov(self._entries[:, :, None], self._entries[:, None])
+
+    @cached_property
+    def lag_cov(self) -> Array:
+        """Cov(x[k], x[k+1]), (T-1, n, n)."""
+        return self.pair_cov(self._entries[:-1, :, None], self._entries[1:, None])
+
+    @property
+    def _entries(self) -> Indices:
+        return self.x_indices.reshape(self.mean["x"].shape)
+
+
+class TrajectoryConditional(ConditionalGaussian):
+    """The states at many values of the sds at once, as Markov chains: x[k] = F[k] x[k-1] + c[k] + B[k] w[k].
+
+    The w[k] are the whitened coordinates. Arrays from the kernels have the batch on their last axis.
+    """
+
+    def __init__(self, model: Trajectory, scaled: ScaledModel) -> None:
+        super().__init__(partial(_solve_given, model, None))
+        self._scaled, self._names = scaled, tuple(model.unknowns)
+        self._steps, self._n = len(model.y), len(model.initial_mean)
+        self._size = self._steps * self._n
+        self._stack_index = np.arange(self._steps).clip(max=len(scaled.G) - 1)
+        # (T, n): which entries of w move a state.
+        self._is_noisy = scaled.is_noisy[self._stack_index]
+
+    def log_integrals(self, values: Array) -> Array:
+        parts = (values[part] for part in batches(len(values), self._n**2, MAX_LANES))
+        return np.concatenate(
+            [batched_smoother.log_evidence(self._scaled, *self._sds(part)) for part in parts]
+        )
+
+    def moments(self, values: Array) -> tuple[Array, Array, Array]:
+        logs, (means, sds) = np.empty(len(values)), np.empty((2, len(values), self._size))
+        for part, chain in self._chains(values):
+            logs[part] = chain.log_evidence
+            means[part] = batched_smoother.states(chain, np.zeros_like(chain.c)).reshape(self._size, -1).T
+            variances = np.einsum("kiil->lki", batched_smoother.step_covs(chain))
+            sds[part] = np.sqrt(variances).reshape(-1, self._size)
+        return logs, means, sds
+
+    def mean_cov(self, values: Array, weights: Array) -> Array:
+        """Cov(x[k], x[j]) = F[k] Cov(x[k-1], x[j]), for j < k."""
+        n, lower = self._n, np.zeros((self._size, self._size))
+        for part, chain in self._chains(values):
+            P, with_past = batched_smoother.step_covs(chain), np.empty((n, 0, len(chain.q)))
+            for k in range(self._steps):
+                with_past = np.concatenate([np.einsum("ijl,jpl->ipl", chain.F[k], with_past), P[k]], axis=1)
+                lower[k * n : (k + 1) * n, : (k + 1) * n] += with_past @ weights[part]
+        return np.tril(lower) + np.tril(lower, -1).T
+
+    def mean_pair_cov(self, values: Array, weights: Array, first: Indices, second: Indices) -> Array:
+        """The same recursion, in strides of 1, 2, 4, … steps: those that make up each pair's lag."""
+        (early, column), (late, row) = (
+            np.divmod(f(first, second), self._n) for f in (np.minimum, np.maximum)
+        )
+        lag, cov = late - early, np.zeros(len(first))
+        for part, chain in self._chains(values, len(first) * self._n**2):
+            moved, strides, stride = batched_smoother.step_covs(chain)[early, :, column], chain.F[1:], 1
+            while stride <= lag.max():
+                chosen = np.flatnonzero(lag & stride)
+                start = early[chosen] + lag[chosen] % stride
+                moved[chosen] = np.einsum("pijl,pjl->pil", strides[start], moved[chosen])
+                strides, stride = (
+                    np.einsum("kijl,kjml->kiml", strides[stride:], strides[:-stride]),
+                    2 * stride,
+                )
+            cov += moved[np.arange(len(lag)), row] @ weights[part]
+        return cov
+
+    def whiten(self, values: Array, flat: Array, out: Array) -> None:
+        for part, chain in self._chains(values):
+            np.copyto(
+                out[part], self._white(chain, flat[part]), where=np.isfinite(chain.log_evidence)[:, None]
+            )
+
+    def unwhiten(self, values: Array, white: Array, out: Array) -> None:
+        for part, chain in self._chains(values):
+            w = np.zeros_like(chain.c)
+            w[self._is_noisy] = white[part].T
+            out[part] = batched_smoother.states(chain, w).reshape(self._size, -1).T
+
+    def logpdf(self, values: Array, flat: Array) -> Array:
+        logs = np.empty(len(values))
+        for part, chain in self._chains(values):
+            logs[part] = white_logpdf(self._white(chain, flat[part])) + self._log_det(chain)
+        return logs - self._log_volume
+
+    def _white(self, chain: Chain, flat: Array) -> Array:
+        """w[k] = R[k] G[k]⁺ (x[k] - F[k] x[k-1] - c[k]) / q, the inverse of the chain."""
+        x = np.ascontiguousarray(flat.T).reshape(chain.c.shape)
+        noise = x - chain.c
+        noise[1:] = (noise[1:] - np.einsum("kijl,kjl->kil", chain.F[1:], x[:-1])) / chain.q
+        e = np.einsum("kij,kil->kjl", self._G_inverses, noise)
+        return np.einsum("kijl,kjl->kil", chain.R, e)[self._is_noisy].T
+
+    def _log_det(self, chain: Chain) -> Array:
+        """Of the map to w from the process noise, which gives x by a linear map that no sd changes."""
+        return np.log(np.einsum("kiil->kil", chain.R)[self._is_noisy]).sum(0) - self._is_noisy[
+            1:
+        ].sum() * np.log(chain.q)
+
+    @cached_property
+    def _log_volume(self) -> float:
+        """Of that fixed map, as the plain solver finds it."""
+        given, (_, chain) = self.at_mode, next(self._chains(self.mode[None]))
+        return float(
+            white_logpdf(np.zeros(given.rank)) + self._log_det(chain)[0] - given.flat_logpdf(given.flat_mean)
+        )
+
+    @cached_property
+    def _G_inverses(self) -> Array:
+        return root_inverse(self._scaled.G)[self._stack_index]
+
+    def _chains(self, values: Array, more_entries: int = 0) -> Iterator[tuple[slice, Chain]]:
+        """A batch at a time, where the caller holds `more_entries` for each value."""
+        for part in batches(len(values), self._size * self._n + more_entries, MAX_LANES):
+            yield part, batched_smoother.chain(self._scaled, *self._sds(values[part]))
+
+    def _sds(self, values: Array) -> tuple[Array, Array]:
+        """q and r, which are 1 for a noise that is known."""
+        named, ones = dict(zip(self._names, values.T.copy(), strict=True)), np.ones(len(values))
+        return named.get("process_sd", ones), named.get("observation_sd", ones)
+
+
+def _solve_given(model: Trajectory, method: str | None, value: Array) -> Posterior:
+    return solve_known(model.given(**dict(zip(model.unknowns, value, strict=True))), method)
+
+
+def _scaled(model: Trajectory) -> ScaledModel:
+    A, u, Q, C, d, R = model.stacks
+    y, C, noise_sd = independent_readings(model.y - d, C, R)
+    A, u = np.concatenate([np.zeros((1, *A.shape[1:])), A]), np.vstack([model.initial_mean, u])
+    G = np.concatenate([root(model.initial_cov)[None], root(Q)])
+    # Copies give every model's arrays one type, since a kernel is compiled anew for each.
+    return ScaledModel(*(np.array(a, order="C") for a in (A, u, G, G.any(2), y, C, noise_sd)))
+
+
+def _disagreement(posterior: TrajectoryMixture) -> float:
+    """Between the two solvers, at the heaviest node and at the extremes of those that hold the mass."""
+    conditional, weights = posterior.density.conditional, posterior.quadrature.weights
+    assert isinstance(conditional, TrajectoryConditional)
+    values, worst = posterior.node_values[weights > 1e-4 * weights.max()], 0.0
+    for value in (posterior.mode, *values[values.argmin(0)], *values[values.argmax(0)]):
+        try:
+            given = conditional.at(value)
+        except UNSOLVABLE:
+            return np.inf
+        evidence = abs(conditional.log_integrals(value[None])[0] - given.log_evidence)
+        worst = np.max([worst, evidence, posterior.distance(value, given)])
+    return float(worst)

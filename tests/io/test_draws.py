@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
 
-from truepost.io import draws
+from truepost.io import draws, rows
 from truepost.io.align import align
 from truepost.io.draws import read_draws
 from truepost.layout import Layout, Variable
@@ -49,8 +49,13 @@ WRITERS = {
 }
 
 
+@pytest.fixture(params=[0, 2**30], ids=["by column where it can", "by row"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr(rows, "BY_COLUMN_FROM", request.param)
+
+
 @pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
-def test_every_format_gives_the_same_draws(write, tmp_path):
+def test_every_format_gives_the_same_draws(write, tmp_path, either_way):
     for name in ("a.npz", "b.npz"):
         write(tmp_path / name)
     tree = read_draws(tmp_path / "a.npz", tmp_path / "b.npz")
@@ -70,15 +75,15 @@ def test_every_format_gives_the_same_draws(write, tmp_path):
         ("eta_big_output", 1, "mu", (1000, 2)),
     ],
 )
-def test_cmdstan(reference, name, skipped, variable, shape):
+def test_cmdstan(reference, either_way, name, skipped, variable, shape):
     path = reference / "cmdstan" / f"{name}.csv"
-    rows = pd.read_csv(path, comment="#")[skipped:]
+    table = pd.read_csv(path, comment="#")[skipped:]
     tree = read_draws(path)
-    expected = rows.filter(regex=rf"^{variable}\b").to_numpy().reshape(shape, order="F")
+    expected = table.filter(regex=rf"^{variable}\b").to_numpy().reshape(shape, order="F")
     np.testing.assert_allclose(tree.posterior[variable], expected[None], rtol=1e-14)
     assert not any(name.endswith("__") for name in tree.posterior)
-    if "divergent__" in rows:
-        assert tree.sample_stats["diverging"].sum() == rows["divergent__"].sum()
+    if "divergent__" in table:
+        assert tree.sample_stats["diverging"].sum() == table["divergent__"].sum()
 
 
 @pytest.mark.parametrize(

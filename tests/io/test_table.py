@@ -16,8 +16,7 @@ FLOW = [1120.5, np.nan, -0.25]
 
 @pytest.fixture(params=["by column where it can", "by row"])
 def read(request, tmp_path, monkeypatch):
-    if request.param == "by row":
-        monkeypatch.setattr(rows, "split_columns", lambda *_: None)
+    monkeypatch.setattr(rows, "BY_COLUMN_FROM", 2**30 if request.param == "by row" else 0)
 
     def read(text, columns=("flow rate",), **options):
         (tmp_path / "t.csv").write_bytes(text.encode() if isinstance(text, str) else text)
@@ -131,8 +130,7 @@ def test_every_digit_survives(values, dialect, by_row):
     delimiter, mark = dialect
     lines = [f"a{delimiter}b", *(delimiter.join(repr(v).replace(".", mark) for v in row) for row in values)]
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        if by_row:
-            patch.setattr(rows, "split_columns", lambda *_: None)
+        patch.setattr(rows, "BY_COLUMN_FROM", 2**30 if by_row else 0)
         (path := Path(folder, "t.csv")).write_text("\n".join(lines))
         np.testing.assert_array_equal(
             list(read_table(path, ["a", "b"]).numbers.values()), np.transpose(values)

@@ -1,4 +1,7 @@
-"""CSV text as cells. Arrow is the parser; it is imported on first use, and never imports pandas here."""
+"""CSV text as cells, by Arrow's parser.
+
+Importing Arrow takes a third of a small command's time, so that waits for a quote or a large table.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -25,23 +28,13 @@ def split_rows(
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row's last line and its cells, where `line` lines came before the text.
 
-    Rows may have any length. Those with `width` cells are the quickest, and an empty line has that many.
+    Rows may have any length. Those with `width` cells are the quickest, and an empty line may have that many.
     """
-    ragged = {}
-
-    def set_aside(row: Any) -> str:
-        ragged[row.number] = row
-        return "skip"
-
-    table = _parse(text or "\n", delimiter, width, on_ragged_row=set_aside)
-    regular = _rows_of(table)
-    for number in range(1, table.num_rows + len(ragged) + 1):
-        if (row := ragged.get(number)) is None:
-            cells = next(regular)
-        elif '"' in row.text:
-            cells = next(_rows_of(_parse(row.text, delimiter, row.actual_columns)))
-        else:
-            cells = row.text.split(delimiter)
+    if '"' in text:
+        rows = _quoted_rows(text, delimiter, width)
+    else:
+        rows = (found[0].removesuffix("\n").split(delimiter) for found in re.finditer(".*\n|.+", text))
+    for cells in rows:
         # A cell may hold a line break, but a stray quote would swallow whole rows in silence.
         if (breaks := "".join(cells).count("\n")) and any(map(_ROW_OF_NUMBERS.search, cells)):
             raise ValueError(f"{path}, row {line + 1}: a quote is left open")
@@ -65,6 +58,26 @@ def split_columns(
         numbers[:, start : start + len(batch)] = np.asarray(batch.to_tensor(True, row_major=False)).T
         start += len(batch)
     return numbers, {p: table.column(p).to_pylist() for p in sorted({*range(width)} - {*numeric})}
+
+
+def _quoted_rows(text: str, delimiter: str, width: int) -> Iterator[list[str]]:
+    """Arrow takes rows of one length. It hands over the others, which are parsed one by one."""
+    ragged = {}
+
+    def set_aside(row: Any) -> str:
+        ragged[row.number] = row
+        return "skip"
+
+    table = _parse(text, delimiter, width, on_ragged_row=set_aside)
+    regular = _rows_of(table)
+    for number in range(1, table.num_rows + len(ragged) + 1):
+        row = ragged.get(number)
+        if row is None:
+            yield next(regular)
+        elif '"' in row.text:
+            yield from _rows_of(_parse(row.text, delimiter, row.actual_columns))
+        else:
+            yield row.text.split(delimiter)
 
 
 def _rows_of(table: Any) -> Iterator[list[str]]:

@@ -55,7 +55,7 @@ def read_csv(path: Path) -> xr.Dataset:
 
 def _fit(header: Header, above: Sequence[list[str]]) -> float:
     """The header is the row of words above the numbers. The right delimiter splits both into equal parts."""
-    if COMMENT.match(header.names[0]) or _is_numbers(header.names) or not _is_numbers(header.first):
+    if COMMENT.match(header.names[0]) or not _is_numbers(header.first) or _is_numbers(header.names):
         return 0
     # One row of numbers may belong to a title, but two in a row are draws.
     if any(_is_numbers(upper) and _is_numbers(lower) for upper, lower in pairwise(above)):

@@ -14,6 +14,9 @@ from truepost.io.numbers import USUAL_MARK, decimal_mark, has_value, is_number, 
 from truepost.io.summary_rows import find_summary
 from truepost.layout import Array
 
+# Below this many characters, the rows are judged one by one in less time than it takes to import Arrow.
+BY_COLUMN_FROM = 2**16
+
 # What starts a comment in this or another program's files.
 _MARKED = re.compile(rf"{COMMENT.pattern}|\s*(//|%)")
 _SPACED = re.compile(r"#(\s|#|$)")
@@ -60,7 +63,7 @@ def _plain_rows(
     header: Header, body: str, numeric: Sequence[int], textual: Sequence[int], decimal: str | None
 ) -> DataRows | None:
     """Whole columns at a time, if each line is a row with plain numbers, so that none needs judging."""
-    if not numeric or set(numeric) & set(textual):
+    if len(body) < BY_COLUMN_FROM or not numeric or set(numeric) & set(textual):
         return None
     # An unused column of numbers hides no label. The first column is kept as text, since labels stand there.
     asked, width = {0, *numeric, *textual}, len(header.names)

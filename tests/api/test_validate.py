@@ -124,3 +124,10 @@ def test_bad_options_are_named(options, message):
 def test_a_name_is_not_a_model():
     with pytest.raises(ValueError, match=r"truepost.load\('line'\)"):
         truepost.validate("line")
+
+
+def test_a_pymc_model_with_a_bounded_scale_is_validated():
+    with pm.Model() as model:
+        sd = pm.Uniform("sd", 0.1, 5)
+        pm.Normal("y", pm.Normal("mean", 0, 10), sd, observed=np.linspace(-2, 3, 20))
+    assert truepost.validate(model).verdict == "pass"

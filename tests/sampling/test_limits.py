@@ -49,3 +49,11 @@ def test_a_rerun_stays_within_the_limit(monkeypatch):
     monkeypatch.setattr(limits, "MAX_NUMBERS", 4 * (1200 + limits.WARMUP) * (2 + limits.STATISTICS))
     result = truepost.validate(LINE, toy_samplers.sticky, max_draws=10**9)
     assert (result.verdict, result.evidence.draws) == ("inconclusive", 1200)
+
+
+def test_nutpie_gives_the_same_draws_through_a_file(monkeypatch):
+    in_memory = truepost.sample(LINE, draws=150)
+    monkeypatch.setattr("truepost.sampling.mcmc.NUTPIE_IN_MEMORY", 0)
+    through_a_file = truepost.sample(LINE, draws=150)
+    assert through_a_file["posterior"].equals(in_memory["posterior"])
+    assert through_a_file["sample_stats"]["diverging"].equals(in_memory["sample_stats"]["diverging"])

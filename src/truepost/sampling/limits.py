@@ -3,7 +3,7 @@
 MAX_NUMBERS = 100_000_000
 # A library also stores its warm-up, and its statistics of each step, which take the room of so many entries.
 WARMUP = 1000
-STATISTICS = 30
+STATISTICS = 50
 # For the methods that hold a dense (dim, dim) matrix.
 MAX_DENSE_DIM = 3000
 

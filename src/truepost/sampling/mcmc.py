@@ -6,6 +6,7 @@ import threading
 import time
 from dataclasses import replace
 from functools import cache
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import numpy as np
@@ -14,10 +15,13 @@ import xarray as xr
 from pymc.model.transform.optimization import freeze_model
 
 from truepost.layout import Array
+from truepost.sampling.limits import WARMUP
 from truepost.sampling.pymc_target import PymcTarget
 from truepost.sampling.target import Request, Runner, Sampled, Target, starting_point
 
 NUMPYRO_WARMUP = 1000
+# nutpie reserves about 50 bytes for each number of its trace, so a longer trace goes through a file.
+NUTPIE_IN_MEMORY = 20_000_000
 
 
 def pymc_nuts(target: PymcTarget) -> Runner:
@@ -81,27 +85,36 @@ def nutpie_nuts(target: PymcTarget, adaptation: Literal["diag", "low_rank"]) -> 
     compiled = replace(compiled, initial_point_func=start)
 
     def run(request: Request) -> Sampled:
-        began = time.perf_counter()
-        # Its blocking call would swallow a KeyboardInterrupt, and return what it has.
-        tree = nutpie.sample(
-            compiled,
-            draws=request.draws,
-            chains=request.chains,
-            cores=request.cores,
-            seed=request.seed,
-            adaptation=adaptation,
-            progress_bar=request.progress,
-            blocking=False,
-        ).wait()
-        return _sampled(target, tree, time.perf_counter() - began)
+        numbers = request.chains * (request.draws + WARMUP) * (len(target.initial_point) + target.entries)
+        with TemporaryDirectory() as folder:
+            store = nutpie.zarr_store.LocalStore(folder) if numbers > NUTPIE_IN_MEMORY else None
+            began = time.perf_counter()
+            # Its blocking call would swallow a KeyboardInterrupt, and return what it has.
+            tree = nutpie.sample(
+                compiled,
+                draws=request.draws,
+                chains=request.chains,
+                cores=request.cores,
+                seed=request.seed,
+                adaptation=adaptation,
+                progress_bar=request.progress,
+                zarr_store=store,
+                blocking=False,
+            ).wait()
+            return _sampled(target, tree, time.perf_counter() - began)
 
     return run
 
 
 def _sampled(target: PymcTarget, tree: xr.DataTree, seconds: float) -> Sampled:
-    stats = [tree["sample_stats"], tree["warmup_sample_stats"]]
-    gradients = sum(int(group["n_steps"].sum()) for group in stats) if "n_steps" in stats[0] else None
-    groups = {"posterior": tree["posterior"].to_dataset()[list(target.names)], "sample_stats": stats[0]}
+    """Keeps the named variables and the statistics of each draw, in memory."""
+    stats, warmup_stats = tree["sample_stats"].to_dataset(), tree["warmup_sample_stats"]
+    stats = stats[[name for name in stats if "unconstrained_parameter" not in stats[name].dims]]
+    groups = {"posterior": tree["posterior"].to_dataset()[list(target.names)], "sample_stats": stats}
+    for name, group in groups.items():
+        positions = {dim: np.arange(size) for dim, size in group.sizes.items() if dim not in group.coords}
+        groups[name] = group.assign_coords(positions).load()
+    gradients = int(stats["n_steps"].sum() + warmup_stats["n_steps"].sum()) if "n_steps" in stats else None
     return Sampled(xr.DataTree.from_dict(groups), seconds, gradients)
 
 

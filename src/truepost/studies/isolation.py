@@ -40,13 +40,13 @@ class _Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | _ONE_THREAD,
-            start_new_session=True,
+            process_group=0,
         )
         watchdog = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(self.process.pid)],
             stdin=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,
+            process_group=0,
         )
         self.stop = weakref.finalize(self, _stop, watchdog, self.process)
 
@@ -61,27 +61,30 @@ def local_executor(workers: int | None) -> Iterator[Executor]:
     """Threads for `run_isolated`, each of which only waits on its child. Leaving it stops the children."""
     children: list[_Child] = []
     closed = threading.Event()
-    executor = ThreadPoolExecutor(
-        os.cpu_count() if workers is None else workers,
-        initializer=lambda: vars(_local).update(children=children, closed=closed),
-    )
-    try:
-        yield executor
-    finally:
-        closed.set()
-        for child in children:
+
+    def new_child() -> _Child:
+        children.append(child := _Child())
+        if closed.is_set():
             child.stop()
-        executor.shutdown(cancel_futures=True)
+        return child
+
+    count = os.cpu_count() if workers is None else workers
+    with ThreadPoolExecutor(
+        count, initializer=setattr, initargs=(_local, "new_child", new_child)
+    ) as executor:
+        try:
+            yield executor
+        finally:
+            closed.set()
+            for child in children:
+                child.stop()
 
 
 def run_isolated(call: bytes, import_path: list[str], time_limit: float | None) -> CallResult:
     """Runs a pickled function of no arguments in this thread's child."""
     child = getattr(_local, "child", None)
     if child is None or not child.stop.alive or child.process.poll() is not None:
-        child = _local.child = _Child()
-        getattr(_local, "children", []).append(child)
-    if hasattr(_local, "closed") and _local.closed.is_set():
-        child.stop()
+        child = _local.child = getattr(_local, "new_child", _Child)()
     timer = threading.Timer(min(time_limit or float("inf"), threading.TIMEOUT_MAX), child.stop)
     timer.daemon = True
     timer.start()
@@ -91,6 +94,8 @@ def run_isolated(call: bytes, import_path: list[str], time_limit: float | None) 
         return pickle.load(child.process.stdout)
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
         status = child.process.wait()
+        with suppress(BrokenPipeError):
+            child.process.stdin.close()
         if time_limit is not None and not child.stop.alive:
             return CallResult("overran", error=f"stopped at the time limit of {time_limit:g} s")
         child.stop()

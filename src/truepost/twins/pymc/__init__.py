@@ -1,5 +1,6 @@
 """Each model written a second time, in PyMC. A twin reads the model and nothing of the closed form."""
 
+import math
 from typing import Literal, get_args
 
 import pymc as pm
@@ -14,10 +15,14 @@ Parameterisation = Literal["auto", "centred", "non-centred"]
 PARAMETERISATIONS: tuple[Parameterisation, ...] = get_args(Parameterisation)
 
 # Within these limits a twin fits in 6 GB.
-MAX_COEFFICIENTS = 3000
-MAX_DESIGN_SIZE = 50_000_000
-MAX_STEPS = 200_000
-MAX_TRAJECTORY_SIZE = 10_000_000
+LIMITS = {
+    "coefficients": 3000,
+    "numbers in X": 50_000_000,
+    "rows with noise_cov": 200_000,
+    "numbers in X and noise_cov": 10_000_000,
+    "steps": 200_000,
+    "steps x (states + series)²": 10_000_000,
+}
 
 
 def to_pymc(model: Regression | Trajectory, parameterisation: Parameterisation = "auto") -> pm.Model:
@@ -58,28 +63,24 @@ def to_pymc(model: Regression | Trajectory, parameterisation: Parameterisation =
 
 def require_twin(model: object) -> None:
     """Refuses a model that has no twin, or whose twin would be too large."""
-    if isinstance(model, Regression):
-        m = 1 if model.noise_cov is None else model.noise_cov.shape[-1]
-        sizes = [
-            ("coefficients", model.X.shape[-1], MAX_COEFFICIENTS),
-            ("numbers in X", model.X.size, MAX_DESIGN_SIZE),
-        ]
-        if model.noise_cov is not None:
-            sizes += _stepwise_sizes(
-                "rows", len(model.y), "m x (m + coefficients)", m * (m + model.X.shape[-1])
-            )
-    elif isinstance(model, Trajectory):
-        (T, m), n = model.y.shape, len(model.initial_mean)
-        sizes = _stepwise_sizes("steps", T, "(states + series)²", (n + m) ** 2)
-    else:
+    if not isinstance(model, Regression | Trajectory):
         raise ValueError(f"only a Regression or a Trajectory has a twin; got {type(model).__name__}")
-    for what, size, limit in sizes:
-        if size > limit:
-            raise ValueError(f"{model.name} is too large for a twin: {what} = {size:,}, past {limit:,}")
-
-
-def _stepwise_sizes(unit: str, count: int, formula: str, each: int) -> list[tuple[str, int, int]]:
-    return [(unit, count, MAX_STEPS), (f"{unit} x {formula}", count * each, MAX_TRAJECTORY_SIZE)]
+    rows, series = len(model.y), math.prod(model.y.shape[1:])
+    if isinstance(model, Trajectory):
+        matrices = rows * (len(model.initial_mean) + series) ** 2
+        sizes = {"steps": rows, "steps x (states + series)²": matrices}
+    else:
+        sizes = {"coefficients": model.X.shape[-1], "numbers in X": model.X.size}
+        if model.noise_cov is not None:  # it is whitened row by row, like a trajectory
+            sizes |= {
+                "rows with noise_cov": rows,
+                "numbers in X and noise_cov": model.X.size + rows * series**2,
+            }
+    for what, size in sizes.items():
+        if size > LIMITS[what]:
+            raise ValueError(
+                f"{model.name} is too large for a twin: {what} = {size:,}, past {LIMITS[what]:,}"
+            )
 
 
 def require_parameterisation(parameterisation: str) -> None:

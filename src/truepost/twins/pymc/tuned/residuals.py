@@ -24,7 +24,7 @@ MAX_CONSTRAINT_ENTRIES = 50_000_000
 
 @dataclass(frozen=True)
 class NormalTerm:
-    """The rows of `matrix` @ [1, v] have the density of `count` independent N(0, sd²) numbers."""
+    """Adds -|matrix @ [1, v]|² / (2 sd²) - count log(sd √2π) to the log density."""
 
     matrix: sparse.csr_array
     count: int

@@ -58,6 +58,7 @@ def test_moments_need_not_exist(check_of, tmp_path, lacking):
     )
     result = replace(result, evidence=evidence)
     assert "| theta\\[intercept\\] | n/a |" in forms(result, tmp_path)[5]
+    assert ("for a centre" in result.verdict_box().grounds) == np.isinf(sd).all()
     assert result.to_dataframe()[["mean_z", "sd_z"]].iloc[lacking].isna().all(axis=None)
     assert not evidence.moments.error_sizes()[lacking].any()
 

@@ -87,7 +87,10 @@ def _covariances(result: Result, evidence: Evidence) -> Iterator[Element]:
         "Both covariances are divided by the exact sds, so the exact one is a correlation. Columns are in "
         "the order of the rows." + (f" Shown: {held} of {size:,} entries." if held < size else ""),
     )
-    if len(set(evidence.covariances.worst_pair)) == 1:
+    pair = evidence.covariances.indices[list(evidence.covariances.worst_pair)]
+    if not np.isfinite(evidence.moments.exact_sd[pair]).all():
+        return
+    if pair[0] == pair[1]:
         yield Figure(
             [_draw(result, "draws", plots.plot_pair)], "Some draws, with the mean and two sds each side."
         )

@@ -241,10 +241,12 @@ def _evidence(result: Result) -> Evidence:
         raise ValueError(f"the result for {result.name!r} judged no draws, so there is nothing to plot")
     # An infinite moment is left blank, like one that does not exist.
     moments, covariances = result.evidence.moments, result.evidence.covariances
+    sd = _finite(moments.exact_sd)
+    blank = np.isnan(sd[covariances.indices])
     return replace(
         result.evidence,
-        moments=replace(moments, exact_mean=_finite(moments.exact_mean), exact_sd=_finite(moments.exact_sd)),
-        covariances=replace(covariances, exact=_finite(covariances.exact)),
+        moments=replace(moments, exact_mean=_finite(moments.exact_mean), exact_sd=sd),
+        covariances=replace(covariances, exact=np.where(blank | blank[:, None], np.nan, covariances.exact)),
     )
 
 

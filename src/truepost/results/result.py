@@ -157,8 +157,17 @@ class Result:
         draws += f" from {self.run.sampler}" if self.run else ""
         grounds = f"{draws} {_OF_DRAWS[self.verdict]}."
         if (bound := self.printed_bound) is not None:
-            grounds += f" The error bound is {bound:g} sd for a mean, {float(100 * bound):g}% for an sd."
+            percent = float(100 * bound)
+            unit, first, second = (
+                ("sd", "a mean", "an sd") if self._has_sds else ("scale", "a centre", "a scale")
+            )
+            grounds += f" The error bound is {bound:g} {unit} for {first}, {percent:g}% for {second}."
         return grounds
+
+    @property
+    def _has_sds(self) -> bool:
+        """If not, the bound is on robust measures of centre and scale."""
+        return self.evidence is None or any(map(math.isfinite, self.evidence.moments.exact_sd))
 
     def __str__(self) -> str:
         box = self.verdict_box()
@@ -166,7 +175,8 @@ class Result:
         if self.summary:
             head += f". {self.summary}"
         elif self.verdict == "pass" and self.printed_bound is not None:
-            head += f", with errors of at most {self.printed_bound:g} posterior sd"
+            unit = "sd" if self._has_sds else "scale"
+            head += f", with errors of at most {self.printed_bound:g} posterior {unit}"
         return box.text(head)
 
     def __repr__(self) -> str:

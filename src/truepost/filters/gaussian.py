@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dgeqrf, dtrtrs
 
-from truepost.exact.beliefs import Beliefs
+from truepost.exact.filtered import FilteredMoments
 from truepost.filters.angles import refuse_whole_turns
 from truepost.filters.model import Function, NoisyFunction, nonlinear_model
 from truepost.filters.moment_rules import RuleName, choose_rule
@@ -35,7 +35,7 @@ def gaussian_filter(
     order: int = 5,
     samples: int = 10_000,
     seed: Seed = None,
-) -> Beliefs:
+) -> FilteredMoments:
     """Filters x[k+1] = f(x[k]) + N(0, Q), y[k] = g(x[k]) + N(0, R), with Gaussian filtering distributions.
 
     Args:
@@ -107,7 +107,7 @@ def gaussian_filter(
     refuse_whole_turns(model.y, predicted_y, sds, g.angles)
     log_evidence = -(np.square(whitened).sum() + seen.sum() * np.log(2 * np.pi)) / 2 - np.log(sds).sum()
     means, covs = f.angles.wrapped(means), factors.mT @ factors
-    return Beliefs(means[1], covs[1], means[0], covs[0], float(log_evidence))
+    return FilteredMoments(means[1], covs[1], means[0], covs[0], float(log_evidence))
 
 
 def _triangle(rows: Array, centre: Array, function: NoisyFunction, k: int) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from truepost.arrays import as_floats, require_definite
-from truepost.exact.beliefs import Beliefs
+from truepost.exact.filtered import FilteredMoments
 from truepost.filters.angles import OUTLIER_SDS, Angles, refuse_whole_turns, wrap
 from truepost.filters.model import Function, NoisyFunction, NonlinearModel, nonlinear_model
 from truepost.layout import Array
@@ -26,7 +26,7 @@ MAX_WINDINGS = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class GridFilterResult(Beliefs):
+class FilteredDensities(FilteredMoments):
     """Besides the moments, the densities at the points of `grid`, each (T, points)."""
 
     grid: Array
@@ -59,7 +59,7 @@ def grid_filter(
     angular_states: Sequence[int] | None = None,
     turn: float | None = None,
     grid: ArrayLike | None = None,
-) -> GridFilterResult:
+) -> FilteredDensities:
     """Filters the model of `gaussian_filter`, for a scalar state, by quadrature.
 
         p(x[k] | y[:k])     = ∫ N(x[k]; f(x), Q) p(x | y[:k]) dx
@@ -111,7 +111,7 @@ def _as_grid(value: ArrayLike, angles: Angles) -> Array:
     return grid
 
 
-def _run(model: NonlinearModel, grid: Array) -> GridFilterResult:
+def _run(model: NonlinearModel, grid: Array) -> FilteredDensities:
     """Each distribution is held as the probabilities of the grid's cells."""
     f, g = model.transition, model.observation
     steps, spacing = len(model.y), (grid[-1] - grid[0]) / (len(grid) - 1)
@@ -158,7 +158,7 @@ def _run(model: NonlinearModel, grid: Array) -> GridFilterResult:
             raise _TooCoarse(k)
         weights = filtered[k]
     moments = *_moments(grid, filtered, f.angles), *_moments(grid, predicted, f.angles)
-    return GridFilterResult(*moments, float(log_evidence), grid, filtered / spacing, predicted / spacing)
+    return FilteredDensities(*moments, float(log_evidence), grid, filtered / spacing, predicted / spacing)
 
 
 def _require_inside(k: int, below: float, above: float) -> None:

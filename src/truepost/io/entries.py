@@ -104,8 +104,8 @@ class Columns:
         if not empty.any():
             return numbers
         if (lacking := np.flatnonzero(empty & needed)).size:
-            motion = len(needed) < len(self.table.rows)
-            why = " for the motion from this row to the next" if motion else ""
+            is_move = len(needed) < len(self.table.rows)
+            why = " for the move from this row to the next" if is_move else ""
             raise ValueError(f"{self.table.place(int(lacking[0]), column)} is empty, but {key} needs it{why}")
         # What stands beside a gap has no effect, so any valid value will do.
         return np.where(empty, 1.0 if empty.all() else np.nanmax(numbers), numbers)

@@ -88,7 +88,7 @@ def test_a_result_prints_its_bound_rounded_up_and_its_findings():
     )
     exact, x = right(2)
     result = check(x[[0, 0]], exact)
-    assert repr(result) == "<Result of draws: fail\n  - chains 0 and 1 are identical>"
+    assert repr(result).startswith("<Result of draws: fail\n  - chains 0 and 1 are identical\n")
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["verdict"] == "fail"
 
 

@@ -4,6 +4,7 @@ from simulated import check, messages, right
 
 import truepost
 from truepost.checks.draws import Draws
+from truepost.checks.marginals import marginals_of
 from truepost.checks.rounding import infer_rounding
 
 
@@ -36,7 +37,7 @@ def nearly_tied(offset, gap):
 )
 def test_the_step_is_inferred_from_the_values(form, step):
     exact, x = right(nearly_tied(110.0, 0.5))
-    inferred = infer_rounding(Draws({"x": FORMATS[form](x)}, exact.layout), exact).step
+    inferred = infer_rounding(Draws({"x": FORMATS[form](x)}, exact.layout), exact, marginals_of(exact)).step
     assert (0.999 * step <= inferred).all()
     assert (inferred < 2 * step).all()
 

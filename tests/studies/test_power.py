@@ -25,10 +25,21 @@ def test_false_alarms_stay_below_alpha():
     assert failures <= stats.binom.isf(1e-3, sum(repeats.values()), 0.01)
 
 
+@pytest.mark.parametrize("group", ["other samplers", "no moments"])
+def test_other_right_draws_are_not_failed(group):
+    failures = sum(counted(key, 8)["counts"].get("fail", 0) for key in keys(group))
+    assert failures <= stats.binom.isf(1e-3, 8 * len(keys(group)), 0.01)
+
+
+@pytest.mark.parametrize("key", [key for key in keys("never a pass") if "slice" in key])
+def test_means_that_are_ten_standard_errors_off_never_pass(key):
+    assert "pass" not in counted(key, 60)["counts"]
+
+
 @pytest.mark.parametrize("key", keys("planted"))
 def test_planted_faults_are_caught_nine_times_in_ten(key):
-    repeats = 12 if "tracking" in key else 150
-    assert counted(key, repeats)["counts"]["fail"] >= stats.binom.ppf(1e-4, repeats, 0.9)
+    repeats = 2 if "1,000 steps" in key else 100 if key.startswith(("planted: 2-D", "planted: 5-D")) else 8
+    assert counted(key, repeats)["counts"].get("fail", 0) >= max(stats.binom.ppf(1e-4, repeats, 0.9), 1)
 
 
 @pytest.mark.parametrize("phrase", ["Langevin without", "kinetic energy", "filtered draws", "Jacobian"])

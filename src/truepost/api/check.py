@@ -22,28 +22,34 @@ def check(
     alpha: float = 0.01,
     tolerance: float = 0.3,
     *,
-    names: Mapping[str, str] | None = None,
+    names: Mapping[str, str | None] | None = None,
 ) -> Result:
     """Whether the draws come from the exact posterior: "pass", "fail" or "inconclusive".
 
     `draws` is a DataTree, a dict of (chain, draw, ...) arrays, or one such array, without warm-up. Where it
-    holds only some of the variables, those are checked. `names` maps its names to the model's.
+    holds only some of the variables, those are checked, and the result's `coverage` names the others.
+    `exact` comes from `solve`, or is any other `Posterior`.
 
-    Right draws fail at most `alpha` of the time, if their chains are independent, stationary and long enough
-    to show their slow modes. A pass bounds every error within `tolerance`, with 99% confidence: in posterior
-    sds for a mean, and relative for an sd.
+    Right draws fail at most `alpha` of the time, if their chains are stationary and long enough to show their
+    slow modes. A pass bounds every error within `tolerance`, with 99% confidence: in posterior sds for a
+    mean, relative for an sd, and absolute for a correlation.
+
+    `names` maps the draws' names to the model's, or to None for a variable that is to be left aside.
     """
     if not isinstance(exact, Posterior):
-        raise ValueError(f"exact must be a posterior, from solve or Gaussian; got {type(exact).__name__}")
+        raise ValueError(
+            f"exact must be a posterior, from solve, Gaussian or Independent; got {type(exact).__name__}"
+        )
     require_rates(alpha, tolerance)
     arrays = align(draws, exact.layout, names)
-    if len(arrays) < len(exact.layout.variables):
+    left_out = tuple(name for name in exact.layout.names if name not in arrays)
+    if left_out:
         exact = exact.marginal(arrays)
     held = Draws(arrays, exact.layout)
     if held.total == 0:
         raise ValueError(f"there are no draws: {held.chains} chains of {held.length}")
-    result = judge(held, exact, float(alpha), float(tolerance))
-    return replace(result, diagnose=partial(diagnose, held, exact, result.evidence, _divergences(draws)))
+    result = judge(held, exact, float(alpha), float(tolerance), left_out)
+    return replace(result, diagnose=partial(diagnose, held, result.evidence, _divergences(draws)))
 
 
 def require_rates(alpha: float, tolerance: float) -> None:

@@ -1,10 +1,10 @@
-"""Chains that are not independent of each other, as when they share a seed. Every error rests on that."""
+"""Chains that copy each other, as when they share a seed."""
 
 import numpy as np
 
+from truepost.checks.batch_means import PRODUCT, SampleMoments
 from truepost.checks.draws import Draws
-from truepost.checks.run import Run
-from truepost.checks.tally import PRODUCT
+from truepost.checks.marginals import Marginals
 from truepost.checks.words import listed
 from truepost.layout import Array
 from truepost.results import Finding
@@ -15,21 +15,21 @@ _COPIED_MOVES = 8
 _MOST_COMPARED = 512
 
 
-def copies(run: Run) -> list[Finding]:
-    live, tally, sd = run.user.live, run.user.tally, run.exact.flat_sd
+def copies(draws: Draws, marginals: Marginals, moments: SampleMoments, rounding_step: Array) -> list[Finding]:
+    live, sd = marginals.live, marginals.scale
     # The entry that moves most visibly stands for the draw.
-    quanta = np.maximum(run.rounding.step, 1e-6 * sd)
-    best = live[[np.argmax((tally.sd * sd / quanta)[live])]]
-    values = run.draws.entries(best, slice(-max(_SEARCHED_DRAWS // run.draws.chains, 100), None))[..., 0]
+    quanta = np.maximum(rounding_step, 1e-6 * sd)
+    best = live[[np.argmax((moments.sd * sd / quanta)[live])]]
+    values = draws.entries(best, slice(-max(_SEARCHED_DRAWS // draws.chains, 100), None))[..., 0]
     values = np.rint((values - np.median(values)) / quanta[best])
 
     if groups := _sharing_stretches(values):
-        return [_shared(run.draws, group) for group in groups]
+        return [_shared(draws, group) for group in groups]
     if chains := _in_step(values[:_MOST_COMPARED]):
         return [Finding(f"chains {listed(chains)} move in step, so they are not independent", "copies")]
     # Coarse values have sums that may agree by chance.
     if values.std(1).min() > 1000:
-        sums = tally.batches.by_chain[:_MOST_COMPARED, best + tally.size * np.arange(PRODUCT)]
+        sums = moments.batches.by_chain[:_MOST_COMPARED, best + moments.size * np.arange(PRODUCT)]
         if chains := _first_group(np.abs(sums[:, None] - sums).max(2) < 1e-12):
             return [Finding(f"chains {listed(chains)} hold the same draws in another order", "copies")]
     return []

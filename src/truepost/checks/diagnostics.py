@@ -4,27 +4,25 @@ import numpy as np
 
 from truepost.checks.draws import Draws
 from truepost.layout import Indices
-from truepost.posterior.base import Posterior
 from truepost.results import Diagnostics, Evidence
 
 _MOST_ENTRIES = 1000
 _VALUES_AT_A_TIME = 2**20
 
 
-def diagnose(
-    draws: Draws, exact: Posterior, evidence: Evidence | None, divergences: int | None
-) -> Diagnostics:
+def diagnose(draws: Draws, evidence: Evidence | None, divergences: int | None) -> Diagnostics:
     from arviz_stats.base import array_stats
 
-    live, columns = np.flatnonzero(exact.flat_sd > 0), []
     if evidence is None:
         return Diagnostics(None, None, None, divergences)
+    live, columns = np.flatnonzero(evidence.moments.exact_sd != 0), []
     chosen = _slowest(evidence, live)
     for indices in np.array_split(
         chosen, min(len(chosen) * draws.total // _VALUES_AT_A_TIME + 1, len(chosen))
     ):
-        # ArviZ has absolute thresholds, so it is given the draws in posterior sds.
-        values = (draws.entries(indices) - exact.flat_mean[indices]) / exact.flat_sd[indices]
+        # ArviZ has absolute thresholds, so it is given the draws in their own sds.
+        mean, sd = evidence.moments.mean[indices], evidence.moments.sd[indices]
+        values = (draws.entries(indices) - mean) / np.where(sd > 0, sd, 1)
         values = np.ascontiguousarray(np.moveaxis(values, -1, 0))
         with np.errstate(all="ignore"):
             r_hat = array_stats.rhat(values) if draws.chains > 1 else np.full(len(indices), np.nan)

@@ -15,6 +15,11 @@ class Draws:
     arrays: Mapping[str, np.ndarray]
     layout: Layout
 
+    @classmethod
+    def of_rows(cls, rows: np.ndarray, chains: int, layout: Layout) -> "Draws":
+        """From flat rows, chain after chain."""
+        return cls(layout.split(rows.reshape(chains, -1, layout.size)), layout)
+
     @property
     def chains(self) -> int:
         return len(self.arrays[self.layout.names[0]])
@@ -36,6 +41,11 @@ class Draws:
     def spaced(self, count: int) -> Array:
         """At most `count` rows, evenly spaced over all the chains."""
         return self.rows(*np.divmod(spaced(self.total, count), self.length))
+
+    def reordered(self, order: Indices) -> "Draws":
+        """A copy. `order` is (chain, draw), and holds places among all the draws, chain after chain."""
+        chain, draw = np.divmod(order, self.length)
+        return Draws({name: array[chain, draw] for name, array in self.arrays.items()}, self.layout)
 
     def blocks(self, rows: int) -> Iterator[tuple[slice, Array]]:
         """All the draws, chain after chain, at most `rows` at a time, with their place in that order."""

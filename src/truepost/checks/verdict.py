@@ -1,83 +1,111 @@
-"""Pass, fail or inconclusive."""
+"""Pass, fail or inconclusive. docs/methods.md follows the same steps, with their formulas."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
+from scipy import special
 
 from truepost.checks import defects
-from truepost.checks.bounds import gross_signals
+from truepost.checks.batch_means import average
+from truepost.checks.chernoff import chernoff_tests
 from truepost.checks.copies import copies
+from truepost.checks.coverage import nothing_statistical, tested_and_untested
+from truepost.checks.dependence import Reordered, reorder, swapped_axes, widening
 from truepost.checks.draws import Draws
+from truepost.checks.error_bound import Bounded, MomentErrors, bounded_errors
 from truepost.checks.evidence import gather_evidence
 from truepost.checks.explain import describe
-from truepost.checks.explain.account import coordinate_name
+from truepost.checks.explain.explanation import coordinate_name
 from truepost.checks.explain.shapes import thin_tails
-from truepost.checks.precision import Errors, moment_errors
+from truepost.checks.marginals import marginals_of
+from truepost.checks.pairs import at_fixed_distances, screen_against_exact
 from truepost.checks.rounding import infer_rounding
-from truepost.checks.run import Run, reduce_run
-from truepost.checks.significance import signals
-from truepost.checks.tally import tally
+from truepost.checks.significance import t_tests
+from truepost.checks.summary import Summary, summarise
 from truepost.checks.words import listed, rough
 from truepost.layout import Indices
 from truepost.posterior.base import Posterior
-from truepost.results import Finding, Result
+from truepost.results import Coverage, Finding, Result
 
 _FEWEST_DRAWS = 100
 # With fewer than this in a chain there are not two batches, and no error can be estimated.
 _FEWEST_TO_SUMMARISE = 8
+_AXES = "the axes must be (chain, draw, ...), so emcee's (step, walker, entry) needs .swapaxes(0, 1)"
 
 
-def judge(draws: Draws, exact: Posterior, alpha: float, tolerance: float) -> Result:
-    # Values that are not finite are found from their sums, and a run that stands still divides by zero.
-    with np.errstate(all="ignore"):
-        return replace(_judge(draws, exact, alpha, tolerance), alpha=alpha, tolerance=tolerance)
+# Values that are not finite are found from their sums, and a chain that stands still divides by zero.
+@np.errstate(all="ignore")
+def judge(
+    draws: Draws, exact: Posterior, alpha: float, tolerance: float, left_out: tuple[str, ...]
+) -> Result:
+    layout, marginals = exact.layout, marginals_of(exact)
+    covering = partial(Coverage, layout.names, left_out)
+    conclude = partial(Result, alpha=alpha, tolerance=tolerance)
 
+    rounding, pairs = infer_rounding(draws, exact, marginals), at_fixed_distances(layout.size, layout, 4)
+    if exact.is_gaussian:
+        pairs = screen_against_exact(pairs, draws, exact, marginals)
+    averages = average(draws, exact, marginals, pairs, rounding.step)
+    if impossible := defects.impossible_values(draws, exact, marginals, averages):
+        coverage = covering(*nothing_statistical("some values are impossible"))
+        return conclude("fail", tuple(impossible), coverage=coverage)
+    faults = defects.off_support(marginals, layout, averages, rounding)
 
-def _judge(draws: Draws, exact: Posterior, alpha: float, tolerance: float) -> Result:
-    rounding = infer_rounding(draws, exact)
-    tallies = tally(draws, exact, rounding.step)
-    if impossible := defects.impossible_values(draws, exact, tallies):
-        return Result("fail", tuple(impossible))
-    faults = defects.off_support(exact, tallies, rounding)
+    short = [_too_short(draws)] if draws.length < _FEWEST_DRAWS else []
     if draws.length < _FEWEST_TO_SUMMARISE or exact.rank == 0:
+        coverage = covering(*nothing_statistical("the draws are too few" if exact.rank else "nothing varies"))
         if faults:
-            return Result("fail", tuple(faults))
-        if draws.length < _FEWEST_DRAWS:
-            return Result("inconclusive", (_too_short(draws),), draws_needed=_FEWEST_DRAWS)
-        return Result("pass", (), bound=0.0)
+            return conclude("fail", tuple(faults), coverage=coverage)
+        if short:
+            return conclude("inconclusive", tuple(short), draws_needed=_FEWEST_DRAWS, coverage=coverage)
+        return conclude("pass", (), bound=0.0, coverage=coverage)
+    if not faults and swapped_axes(averages.entries.batches.by_chain[:, marginals.live]):
+        swapped = Finding(f"each of the {draws.chains:,} chains follows on from the last; {_AXES}", "axes")
+        coverage = covering(*nothing_statistical("the chains are not independent"))
+        return conclude("inconclusive", (swapped,), coverage=coverage)
 
-    run = reduce_run(draws, exact, tallies, rounding)
-    errors = moment_errors(run.user)
-    # The sd of a heavy-tailed entry may have no standard error, so those of the normal scores stand in.
-    bounded = [errors] if exact.is_gaussian else [errors.of_means(), moment_errors(run.white)]
-    bound = float(max(part.limits.max() for part in bounded))
-    result = Result("pass", (), bound=bound, evidence=gather_evidence(run, errors))
+    stalls = np.array([times.max(initial=1) for times in defects.holding_times(averages)])
+    stuck = _stuck(draws, stalls) or defects.frozen_entries(marginals, layout, averages)
+    copied = copies(draws, marginals, averages.entries, rounding.step)
+    reordered = Reordered(draws) if copied else reorder(draws, marginals, rounding)
+    if reordered.findings:
+        averages = average(reordered.draws, exact, marginals, pairs, rounding.step)
+    summary = summarise(reordered.draws, exact, marginals, averages, rounding)
+    errors = bounded_errors(summary)
+    coverage = covering(*tested_and_untested(exact, marginals, pairs))
+    if short or copied:
+        why = "the chains are copies" if copied else "the draws are too few to show any but gross errors"
+        coverage = covering(*nothing_statistical(why))
+    evidence = gather_evidence(summary, errors.entries, draws)
+    conclude = partial(conclude, bound=errors.bound, evidence=evidence, coverage=coverage)
+    if copied:
+        # The tests would count the same draws more than once.
+        return conclude("fail", (*faults, *copied))
 
-    hidden, stalls = _hidden_by_rounding(run, tolerance), defects.longest_stalls(tallies)
-    if copied := copies(run):
-        # The tests would count the same evidence more than once.
-        return replace(result, verdict="fail", findings=(*faults, *copied))
-    found = gross_signals(run, alpha)
-    if draws.length >= _FEWEST_DRAWS:
-        found += signals(run, alpha)
+    hidden, rejections = _hidden_by_rounding(summary, tolerance), chernoff_tests(summary, alpha)
+    factor, unsure = widening(summary, reordered)
+    if not short:
+        rejections += t_tests(summary, alpha, factor)
         faults += [] if hidden else _never_moving(draws, stalls)
-    if faults := faults + (describe(run, errors, found) if found else []):
-        return replace(result, verdict="fail", findings=tuple(faults))
+    errors_found = describe(summary, errors.entries, rejections, draws) if rejections else []
+    if faults or any(rejection.sure for rejection in rejections):
+        return conclude("fail", (*faults, *errors_found))
     if hidden:
-        return replace(result, verdict="inconclusive", findings=tuple(hidden))
+        return conclude("inconclusive", tuple(hidden))
 
-    needed = _draws_needed(draws.length, bounded, tolerance)
-    if doubts := tuple(_doubts(run, stalls, bounded, tolerance, needed)):
-        return replace(result, verdict="inconclusive", findings=doubts, draws_needed=needed)
-    return result
+    needed = _draws_needed(draws.length, errors, tolerance)
+    doubts = [*(short or stuck), *(Finding(message, "scalar") for message in thin_tails(summary))]
+    doubts += _too_wide(summary, errors, tolerance, needed) or _unproved(summary, errors, alpha)
+    doubts += [Finding(f"perhaps {finding}", "unproved") for finding in errors_found]
+    if doubts:
+        return conclude("inconclusive", (*doubts, *reordered.findings, *unsure), draws_needed=needed)
+    return conclude("pass", ())
 
 
 def _too_short(draws: Draws) -> Finding:
-    return Finding(
-        f"too few draws: {draws.length} a chain, and a pass takes at least {_FEWEST_DRAWS}", "too few"
-    )
+    message = f"too few draws: {draws.length} a chain, and a pass takes at least {_FEWEST_DRAWS}"
+    return Finding(message + f"; {_AXES}" * (draws.chains >= _FEWEST_DRAWS), "too few")
 
 
 def _never_moving(draws: Draws, stalls: Indices) -> list[Finding]:
@@ -88,48 +116,74 @@ def _never_moving(draws: Draws, stalls: Indices) -> list[Finding]:
     return [Finding(f"chains {listed(stuck)} are stuck", "stuck")]
 
 
-def _doubts(
-    run: Run, stalls: Indices, bounded: list[Errors], tolerance: float, needed: int
-) -> Iterator[Finding]:
-    """What stands in the way of a pass."""
-    if run.draws.length < _FEWEST_DRAWS:
-        yield _too_short(run.draws)
-    elif stalls.max() >= max(run.draws.length / 5, _FEWEST_DRAWS / 2):
-        yield Finding(f"chain {stalls.argmax()} is stuck for {stalls.max():,} draws in a row", "stuck")
-    else:
-        yield from defects.frozen_entries(run)
-    yield from (Finding(message, "scalar") for message in thin_tails(run))
-    whitened = bool(np.argmax([part.limits.max() for part in bounded]))
-    limits = bounded[whitened].limits
-    if not limits.max() <= tolerance:
-        moment, worst = np.unravel_index(limits.argmax(), limits.shape)
-        name = coordinate_name(run, int(worst if whitened else run.user.live[worst]), whitened)
-        message = (
-            f"too few effective draws: the {('mean', 'sd')[moment]} of {name} could be off by "
-            f"{rough(limits.max(), 3)} sd, against a tolerance of {tolerance:g}; "
-            f"about {needed:,} draws a chain would do"
+def _stuck(draws: Draws, stalls: Indices) -> list[Finding]:
+    if stalls.max() < max(draws.length / 5, _FEWEST_DRAWS / 2):
+        return []
+    return [Finding(f"chain {stalls.argmax()} is stuck for {stalls.max():,} draws in a row", "stuck")]
+
+
+def _quantity(summary: Summary, errors: Bounded, part: MomentErrors, index: int) -> str:
+    """The name of an element of one of the errors' arrays."""
+    if part is errors.correlations:
+        first, second = map(summary.exact.layout.label, errors.worst_pairs[:, : index + 1][:, -1])
+        return (
+            f"the correlation of {first} and {second}"
+            if index < errors.worst_pairs.shape[1]
+            else "a correlation"
         )
-        yield Finding(message, "too few")
+    moment, place = divmod(index, part.error.shape[1])
+    if part is errors.white:
+        return f"the {('mean', 'sd')[moment]} of {coordinate_name(summary, place, whitened=True)}"
+    entry = int(summary.marginals.live[place])
+    moments = ("mean", "sd") if summary.marginals.regular[entry] else ("centre", "scale")
+    return f"the {moments[moment]} of {summary.exact.layout.label(entry)}"
 
 
-def _hidden_by_rounding(run: Run, tolerance: float) -> list[Finding]:
+def _too_wide(summary: Summary, errors: Bounded, tolerance: float, needed: int) -> list[Finding]:
+    if errors.bound <= tolerance:
+        return []
+    part = max(errors.parts, key=lambda part: part.limits.max())
+    worst = _quantity(summary, errors, part, int(part.limits.argmax()))
+    message = (
+        f"too few effective draws: {worst} could be off "
+        f"by {rough(errors.bound, 3)}{' sd' * (part is not errors.correlations)}, against a tolerance of "
+        f"{tolerance:g}; about {needed:,} draws a chain would do"
+    )
+    return [Finding(message, "too few")]
+
+
+def _unproved(summary: Summary, errors: Bounded, alpha: float) -> list[Finding]:
+    """An error that plain batch means would reject with a standard error to spare is no ground for a pass."""
+    for part in errors.parts:
+        if part.plain_z.max() > 1 - special.ndtri(alpha / 2 / max(part.count, 20)):
+            message = (
+                f"{_quantity(summary, errors, part, int(part.plain_z.argmax()))} is off by "
+                f"{rough(part.plain_z.max())} standard errors, which only a slow mode that the chains barely "
+                "show could excuse; more or longer chains would tell"
+            )
+            return [Finding(message, "unproved")]
+    return []
+
+
+def _hidden_by_rounding(summary: Summary, tolerance: float) -> list[Finding]:
     """No number of draws helps where the rounding alone takes up most of the tolerance."""
-    index, allowed = int(run.user.blur.noise.argmax()), min(tolerance, 1) / 2
-    if run.user.blur.slack[index] > allowed:
-        against = f"its posterior sd is {run.exact.flat_sd[index]:.2g}"
-    elif run.white.blur.slack.max() > allowed:
+    rounding, allowed = summary.scores.rounding, min(tolerance, 1) / 2
+    index = int(np.argmax(rounding.noise + summary.entries.rounding.noise))
+    if max(rounding.bias[index], summary.entries.rounding.bias[index]) > allowed:
+        against = f"its posterior sd is {summary.marginals.scale[index]:.2g}"
+    elif summary.white.rounding.bias.max() > allowed:
         against = "some combinations of entries vary by little more than that"
     else:
         return []
     message = (
-        f"rounding hides the answer: {run.exact.layout.label(index)} is stored in steps of "
-        f"{run.rounding.step[index]:.2g}, and {against}; store the draws with more digits"
+        f"rounding hides the answer: {summary.exact.layout.label(index)} is stored in steps of "
+        f"{summary.rounding.step[index]:.2g}, and {against}; store the draws with more digits"
     )
     return [Finding(message, "rounding")]
 
 
-def _draws_needed(length: int, bounded: list[Errors], tolerance: float) -> int:
-    growth = max(1.5, *(1.2 * part.growth_needed(tolerance) for part in bounded))
+def _draws_needed(length: int, errors: Bounded, tolerance: float) -> int:
+    growth = max(1.5, *(1.2 * part.growth_needed(tolerance) for part in errors.parts))
     needed = max(length * growth, _FEWEST_DRAWS)
     unit = 10 ** (math.floor(math.log10(needed)) - 1)
     return math.ceil(needed / unit) * unit

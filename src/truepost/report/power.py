@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from truepost.markup import Element, Heading, Markdown, Paragraph, TextTable
 from truepost.report.folder import write_page
-from truepost.report.page import Block, Heading, Markdown, Page, Paragraph, Table
-from truepost.report.stored import FORMAT_VERSION, plain
+from truepost.report.page import Page
+from truepost.report.stored import FORMAT_VERSION
+from truepost.results.strict_json import plain
 from truepost.studies.power import PowerRow, PowerStudy, Rate
 
 _ABOUT = """
@@ -16,17 +18,20 @@ Runs are 4 chains of 1,000 draws unless a case says otherwise. Each rate is a co
 `truepost power --repeats {repeats} --seed {seed}` writes this page, in about {minutes:.0f} CPU-minutes.
 
 - **ArviZ recipe:** every mean and sd within ArviZ's MCSE, with a Bonferroni cut at the same `alpha`. It is
-  slow in 200 dimensions, so there it sees only the first repeats.
+  slow, so it sees only the first repeats. Neither peer applies where the posterior gives no moments.
 - **`rtol=0.1`:** every mean and sd within 10%. A mean is also allowed 0.1 sd, or none near zero would match.
 """
 _GROUPS = {
     "simulated": "Right draws: simulated chains. The 200-D posterior is that of tracking.",
     "unknown noise": "Right draws: simulated chains of posteriors that are not Gaussian.",
     "real samplers": "Right draws: real samplers. NUTS is nutpie at its defaults.",
+    "no moments": "Right draws: simulated chains of posteriors whose moments do not exist or are not given.",
+    "other samplers": "Right draws: other families of samplers, each written out in full.",
+    "past the limits": "Right draws that hide their dependence, for which no false-alarm rate is promised.",
     "stored": "Right draws, rounded as files round them.",
     "planted": "Faults planted in simulated chains, whose autocorrelation is 0.5 unless stated.",
     "broken samplers": "Real samplers with real faults.",
-    "degenerate": "Draws that must never pass.",
+    "never a pass": "Draws that must never pass.",
 }
 
 
@@ -39,7 +44,7 @@ def power_to_dict(study: PowerStudy) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, "power": plain(study)}
 
 
-def power_summary(study: PowerStudy) -> Table:
+def power_summary(study: PowerStudy) -> TextTable:
     """One row for each group of cases."""
     rows = []
     for group, members in _grouped(study).items():
@@ -50,16 +55,16 @@ def power_summary(study: PowerStudy) -> Table:
         worst = max(map(_unwanted, members), key=lambda rate: rate.count / rate.repeats)
         rows.append([group, members[0].expect, _rate(fail), _count(worst), *map(_percent, others)])
     header = ["cases", "wanted", "fail", "unwanted, worst case", "inconclusive", "ArviZ recipe", "rtol=0.1"]
-    return Table(header, rows, text_columns=2)
+    return TextTable(header, rows, text_columns=2)
 
 
 def _unwanted(row: PowerRow) -> Rate:
     fail, repeats = row.fail.count, row.fail.repeats
-    counts = {"no fail": fail, "fail": repeats - fail, "no pass": repeats - fail - row.inconclusive.count}
-    return Rate.of(counts[row.expect], repeats)
+    counts = {"fail": repeats - fail, "no pass": repeats - fail - row.inconclusive.count}
+    return Rate.of(counts.get(row.expect, fail), repeats)
 
 
-def _blocks(study: PowerStudy) -> Iterator[Block]:
+def _blocks(study: PowerStudy) -> Iterator[Element]:
     about = {"alpha": study.alpha, "repeats": study.repeats, "seed": study.seed}
     yield Markdown(_ABOUT.format(minutes=study.cpu_seconds / 60, **about))
     yield power_summary(study)
@@ -81,8 +86,8 @@ def _grouped(study: PowerStudy) -> dict[str, list[PowerRow]]:
     return {group: [row for row in study.rows if row.group == group] for group in groups}
 
 
-def _table(rows: Sequence[PowerRow]) -> Table:
-    worded = rows[0].expect != "no fail"
+def _table(rows: Sequence[PowerRow]) -> TextTable:
+    worded = rows[0].expect in ("fail", "no pass")
     header = ["case", *["commonest finding"] * worded, "fail", "inconclusive", "ArviZ recipe", "rtol=0.1"]
     cells = [
         [
@@ -92,7 +97,7 @@ def _table(rows: Sequence[PowerRow]) -> Table:
         ]
         for row in rows
     ]
-    return Table(header, cells, text_columns=1 + worded)
+    return TextTable(header, cells, text_columns=1 + worded)
 
 
 def _count(rate: Rate) -> str:
@@ -100,9 +105,11 @@ def _count(rate: Rate) -> str:
 
 
 def _percent(rate: Rate) -> str:
-    return f"{rate.count / rate.repeats:.1%}"
+    return f"{rate.count / rate.repeats:.1%}" if rate.repeats else ""
 
 
 def _rate(rate: Rate) -> str:
+    if not rate.repeats:
+        return ""
     places = 1 if rate.repeats < 5000 else 3
     return f"{_count(rate)} ({100 * rate.low:.{places}f}–{100 * rate.high:.{places}f}%)"

@@ -4,30 +4,35 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from truepost.checks.explain.account import Account, among, coordinate_name, least_p
-from truepost.checks.run import Run
-from truepost.checks.significance import Signal
-from truepost.checks.tally import step_size
+from truepost.checks.explain.explanation import Explanation, among, coordinate_name, least_p
+from truepost.checks.pairs import step_size
+from truepost.checks.significance import Rejection
+from truepost.checks.summary import Summary
 from truepost.checks.words import rough, sd_error, side_by_side
 
 _MOST_NAMED = 3
 
 
-def dependence(run: Run, signals: list[Signal], marginals_right: bool) -> Iterator[Account]:
-    user, layout = run.user, run.exact.layout
-    (first, second), exact, sampled = user.tally.pairs, user.correlation, user.tally.correlation
+def dependence(summary: Summary, rejections: list[Rejection], marginals_right: bool) -> Iterator[Explanation]:
+    scores, layout = summary.scores, summary.exact.layout
+    (first, second), exact, sampled = (
+        scores.moments.pairs.indices,
+        scores.correlation,
+        scores.moments.correlation,
+    )
     # A pair's statistic also answers to errors of its means and sds, which leave the correlation right.
     error = (sampled - exact) / np.maximum(1 - exact**2, 1e-6)
-    clear = np.abs(error) > 3 * np.sqrt(user.slowness[first] / 2 + 1 / user.draws)
+    clear = np.abs(error) > 3 * np.sqrt(scores.inverse_ess[first] / 2 + 1 / scores.draws)
     named = [
         s
-        for s in among(signals, "pair", whitened=False)
+        for s in among(rejections, "pair", whitened=False)
         if clear[s.subject] and error[s.subject] * s.value > 0
     ]
     if not named:
         return
     in_time = any(variable.dims[:1] == ("time",) for variable in layout.variables)
     strong = (np.abs(exact) > 0.1) & (second - first >= (step_size(layout) if in_time else 1))
+    strong[scores.moments.pairs.fixed :] = False
     kept = float(sampled[strong] @ exact[strong] / (exact[strong] @ exact[strong])) if strong.any() else 1.0
     if len(named) > 2 and abs(kept - 1) > 0.1:
         how = (
@@ -41,47 +46,50 @@ def dependence(run: Run, signals: list[Signal], marginals_right: bool) -> Iterat
         )
         message = f"dependence {'across time' if in_time else 'between entries'} {how}"
         lead = "marginals right, " if marginals_right else ""
-        yield Account(np.abs(sampled - exact).max(), lead + message, "dependence", least_p(named))
-    named.sort(key=lambda signal: -abs(sampled[signal.subject] - exact[signal.subject]))
-    for signal in named[:_MOST_NAMED]:
-        i = signal.subject
+        yield Explanation(np.abs(sampled - exact).max(), lead + message, "dependence", least_p(named))
+    measure = "correlation" if summary.exact.is_gaussian else "rank correlation"
+    named.sort(key=lambda rejection: -abs(sampled[rejection.subject] - exact[rejection.subject]))
+    for rejection in named[:_MOST_NAMED]:
+        i = rejection.subject
         pair = f"{layout.label(first[i])} and {layout.label(second[i])}"
-        message = f"{pair}: correlation {side_by_side(sampled[i], exact[i])}"
-        yield Account(abs(sampled[i] - exact[i]), message, "dependence", signal.p_value)
+        message = f"{pair}: {measure} {side_by_side(sampled[i], exact[i])}"
+        yield Explanation(abs(sampled[i] - exact[i]), message, "dependence", rejection.p_value)
 
 
-def combinations(run: Run, signals: list[Signal]) -> Iterator[Account]:
-    tally = run.white.tally
-    if found := among(signals, "mean", whitened=True):
-        worst = max(found, key=lambda signal: abs(signal.value))
-        message = f"{coordinate_name(run, worst.subject, True)}: mean off by {rough(worst.value)} sd"
-        yield Account(abs(worst.value), message, "mean", worst.p_value)
-    elif found := among(signals, "pooled mean"):
-        size = np.sqrt(max((tally.mean**2 - run.white.slowness).sum(), (tally.mean**2).max()))
+def combinations(summary: Summary, rejections: list[Rejection]) -> Iterator[Explanation]:
+    moments = summary.white.moments
+    if found := among(rejections, "mean", whitened=True):
+        worst = max(found, key=lambda rejection: abs(rejection.value))
+        message = f"{coordinate_name(summary, worst.subject, True)}: mean off by {rough(worst.value)} sd"
+        yield Explanation(abs(worst.value), message, "mean", worst.p_value)
+    elif found := among(rejections, "pooled mean"):
+        size = np.sqrt(max((moments.mean**2 - summary.white.inverse_ess).sum(), (moments.mean**2).max()))
         message = f"the means are off together, by about {rough(size, 1)} sd in their worst combination"
-        yield Account(size, message, "mean", least_p(found))
+        yield Explanation(size, message, "mean", least_p(found))
 
-    excess, ratio = tally.sd**2 - 1, np.sqrt(np.mean(tally.sd**2))
-    if found := [s for s in among(signals, "sd", whitened=True) if excess[s.subject] / s.value > 0.5]:
-        worst = max(found, key=lambda signal: abs(excess[signal.subject]))
-        message = f"{coordinate_name(run, worst.subject, True)}: sd {sd_error(tally.sd[worst.subject])}"
-        yield Account(abs(tally.sd[worst.subject] - 1), message, "sd", worst.p_value)
-    elif found := [s for s in among(signals, "pooled sd") if excess.mean() / s.value > 0.5]:
+    excess, ratio = moments.sd**2 - 1, np.sqrt(np.mean(moments.sd**2))
+    if found := [s for s in among(rejections, "sd", whitened=True) if excess[s.subject] / s.value > 0.5]:
+        worst = max(found, key=lambda rejection: abs(excess[rejection.subject]))
+        message = f"{coordinate_name(summary, worst.subject, True)}: sd {sd_error(moments.sd[worst.subject])}"
+        yield Explanation(abs(moments.sd[worst.subject] - 1), message, "sd", worst.p_value)
+    elif found := [s for s in among(rejections, "pooled sd") if excess.mean() / s.value > 0.5]:
         message = f"the sd, averaged over all directions, is about {sd_error(ratio)}"
-        yield Account(abs(ratio - 1), message, "sd", least_p(found))
-    elif found := among(signals, "chain radius"):
-        worst = min(found, key=lambda signal: signal.p_value)
+        yield Explanation(abs(ratio - 1), message, "sd", least_p(found))
+    elif found := among(rejections, "chain radius"):
+        worst = min(found, key=lambda rejection: rejection.p_value)
         message = f"chain {worst.subject}: distance from the centre {sd_error(np.sqrt(1 + worst.value))}"
-        yield Account(abs(worst.value), message, "chain", worst.p_value)
-    elif found := among(signals, "pair", "pooled pair"):
-        yield Account(0, "the dependence between entries is off", "dependence", least_p(found))
+        yield Explanation(abs(worst.value), message, "chain", worst.p_value)
+    elif found := among(rejections, "pair", "pooled pair"):
+        yield Explanation(0, "the dependence between entries is off", "dependence", least_p(found))
 
 
-def last_resort(run: Run, signals: list[Signal]) -> Account:
-    if far := among(signals, "outlier"):
-        worst = max(far, key=lambda signal: signal.value)
-        name = coordinate_name(run, worst.subject, worst.whitened)
-        return Account(
+def last_resort(summary: Summary, rejections: list[Rejection]) -> Explanation:
+    if far := among(rejections, "outlier"):
+        worst = max(far, key=lambda rejection: rejection.value)
+        name = coordinate_name(summary, worst.subject, worst.whitened)
+        return Explanation(
             0, f"{name}: a draw lies {rough(worst.value)} sd from the mean", "outlier", worst.p_value
         )
-    return Account(0, "the draws' joint distribution is not the posterior's", "joint", least_p(signals))
+    return Explanation(
+        0, "the draws' joint distribution is not the posterior's", "joint", least_p(rejections)
+    )

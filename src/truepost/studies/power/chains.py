@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from truepost.kernels import kernel
+from truepost.kernels.reference_samplers import autoregress
 from truepost.layout import Array
 from truepost.posterior.base import Posterior
 
@@ -21,10 +21,10 @@ class Chains:
 
     def white(self, size: int, rng: np.random.Generator) -> Array:
         """(chain, draw, size), each draw N(0, I)."""
-        white = _correlate(rng.standard_normal((self.chains, self.draws, size)), self.rho)
+        white = autoregress(rng.standard_normal((self.chains, self.draws, size)), self.rho)
         if self.slow:
             directions = np.linalg.qr(rng.standard_normal((size, self.slow)))[0]
-            slow = _correlate(rng.standard_normal((self.chains, self.draws, self.slow)), self.slow_rho)
+            slow = autoregress(rng.standard_normal((self.chains, self.draws, self.slow)), self.slow_rho)
             white += (slow - white @ directions) @ directions.T
         return white
 
@@ -53,19 +53,7 @@ class Chains:
         steps = mean[:, None] + white @ np.linalg.cholesky(cov).mT
         return steps.swapaxes(0, 1).reshape(self.chains, self.draws, -1)
 
-    def student(self, exact: Posterior, rng: np.random.Generator, freedom: int) -> Array:
+    def student(self, exact: Posterior, rng: np.random.Generator, df: int) -> Array:
         """A multivariate Student-t with the right mean and covariance."""
-        chi_square = (self.white(freedom, rng) ** 2).sum(-1, keepdims=True)
-        return exact.unwhiten(self.white(exact.rank, rng) * np.sqrt((freedom - 2) / chi_square))
-
-
-@kernel
-def _correlate(noise: Array, rho: float) -> Array:
-    """Turns independent N(0, 1) values into AR(1) chains along the second axis, in place."""
-    fresh = np.sqrt(1 - rho**2)
-    for chain in noise:
-        for draw in range(1, len(chain)):
-            before, now = chain[draw - 1], chain[draw]
-            for i in range(len(now)):
-                now[i] = rho * before[i] + fresh * now[i]
-    return noise
+        chi_square = (self.white(df, rng) ** 2).sum(-1, keepdims=True)
+        return exact.unwhiten(self.white(exact.rank, rng) * np.sqrt((df - 2) / chi_square))

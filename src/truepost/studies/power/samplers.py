@@ -1,16 +1,51 @@
-"""Small real samplers of a Gaussian, each with a switch that breaks it as such samplers get broken."""
+"""Small real samplers. Each gives (chain, draw, entry) draws, and some have a switch that breaks them."""
 
 from collections.abc import Callable
 
 import numpy as np
+from scipy import special
 
 from truepost.layout import Array
 from truepost.posterior.base import Posterior
+from truepost.studies.power.targets import TwoModes
 
 _CHAINS, _DRAWS, _WARMUP = 4, 1000, 200
 
 # From positions, (chain, entry), to proposals and the log of what the accept step multiplies the density by.
 Proposal = Callable[[Array], tuple[Array, Array]]
+
+
+def markov_chains(
+    exact: Posterior, rng: np.random.Generator, sampler: Callable[..., None], chains: int, draws: int
+) -> Array:
+    """By one of `kernels.reference_samplers`, from scattered starts and after 1,000 steps of warm-up."""
+    out = np.empty((chains, 1000 + draws, exact.layout.size))
+    out[:, 0] = rng.uniform(-2, 2, out[:, 0].shape)
+    if isinstance(exact, TwoModes):
+        sampler(out, np.eye(2), exact.gap, rng)
+        return out[:, -draws:]
+    sampler(out, _precision(exact), 0.0, rng)
+    return exact.flat_mean + exact.flat_sd * out[:, -draws:]
+
+
+def resampled(exact: Posterior, rng: np.random.Generator, chains: int, shuffled: bool) -> Array:
+    """4,000 draws, resampled by their importance weights from as many of a Student-t in each entry."""
+    x = rng.standard_t(5, (_CHAINS * _DRAWS, exact.layout.size))
+    log_weights = (3 * np.log1p(x**2 / 5) - (x @ _precision(exact)) * x / 2).sum(1)
+    chosen = rng.choice(len(x), len(x), p=special.softmax(log_weights))
+    x = x[chosen if shuffled else np.sort(chosen)]
+    return exact.flat_mean + exact.flat_sd * x.reshape(chains, -1, exact.layout.size)
+
+
+def shuffle_labels(x: Array, rng: np.random.Generator) -> Array:
+    """The chains change places at every step."""
+    labels = rng.random(x.shape[:2]).argsort(axis=0)
+    return np.take_along_axis(x, labels[..., None], axis=0)
+
+
+def shuffle_draws(x: Array, rng: np.random.Generator) -> Array:
+    """Each chain in an order of its own."""
+    return np.array([rng.permutation(chain) for chain in x])
 
 
 def langevin(exact: Posterior, rng: np.random.Generator, *, accept_step: bool) -> Array:

@@ -56,7 +56,7 @@ class PowerRow:
     expect: Expectation
     fail: Rate
     inconclusive: Rate
-    strict_fail: Rate  # at STRICT_ALPHA
+    strict_fail: Rate  # at STRICT_ALPHA; counted for right draws only
     arviz: Rate
     rtol: Rate
     finding: str | None  # the commonest first finding of a failure
@@ -83,9 +83,12 @@ def power(
     folder: str | Path | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> PowerStudy:
-    """The check's false alarms and detections. Slow cases get a fixed part of the `repeats`.
+    """The check's false alarms and detections, measured by simulation.
 
-    `only` keeps the cases whose "group: name" holds one of its phrases. Finished cells are saved in `folder`.
+    `repeats` is the number of runs of a case; slow cases get a fixed part of it. `seed` fixes every run.
+    `only` keeps the cases whose "group: name" holds one of its phrases. The cells run on `executor`, or else
+    in `workers` local processes, and are saved in `folder` as they finish. `progress` is called with the
+    number of finished cells and their total.
     """
     require_counts(repeats=repeats, seed=seed)
     repeats, seed = int(repeats), int(seed)
@@ -115,21 +118,23 @@ def power(
 
 
 def count_verdicts(key: str, seed: int, start: int, stop: int, with_peer: int) -> dict[str, Any]:
-    """Some repeats of one case, each with a seed of its own. ArviZ sees those below `with_peer`."""
+    """Some repeats of a case, each with its own seed. ArviZ sees those below `with_peer`."""
     began, case = time.process_time(), cases()[key]
     exact = posterior(case.target)
     counts: Counter[str] = Counter()
     findings: Counter[str] = Counter()
     for repeat in range(start, stop):
-        flat = case.source(exact, np.random.default_rng(derive_seed(seed, key, repeat)))
+        flat = case.simulate(exact, np.random.default_rng(derive_seed(seed, key, repeat)))
         draws = exact.layout.split(flat)
         result = check(draws, exact, ALPHA)
         counts.update(["repeats", result.verdict])
         if result.verdict == "fail":
             findings[result.findings[0].message] += 1
-            counts["strict"] += check(draws, exact, STRICT_ALPHA).verdict == "fail"
+            if case.expect == "no fail":
+                counts["strict"] += check(draws, exact, STRICT_ALPHA).verdict == "fail"
         with warnings.catch_warnings(action="ignore"):  # the peers warn of degenerate draws
-            counts["rtol"] += rtol_check(flat, exact)
+            if with_peer:
+                counts.update(rtol=int(rtol_check(flat, exact)), rtol_repeats=1)
             if repeat < with_peer:
                 counts.update(arviz=int(arviz_recipe(flat, exact, ALPHA)), arviz_repeats=1)
     return {"counts": dict(counts), "findings": dict(findings), "seconds": time.process_time() - began}
@@ -154,6 +159,6 @@ def _row(case: Case, counts: Counter[str], findings: Counter[str]) -> PowerRow:
         inconclusive=rate("inconclusive"),
         strict_fail=rate("strict"),
         arviz=Rate.of(counts["arviz"], counts["arviz_repeats"]),
-        rtol=rate("rtol"),
+        rtol=Rate.of(counts["rtol"], counts["rtol_repeats"]),
         finding=findings.most_common(1)[0][0] if findings else None,
     )

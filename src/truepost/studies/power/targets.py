@@ -1,24 +1,82 @@
 """The study's posteriors and NUTS runs, by name. Each is built once in a process."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from truepost.api.solve import solve
 from truepost.io.catalogue import load
 from truepost.layout import Array
+from truepost.models.trajectory import Trajectory
 from truepost.posterior.base import Posterior
 from truepost.posterior.gaussian import Gaussian
+from truepost.posterior.independent import Independent
 
 # Rubin (1981): the effects of coaching in eight schools, and their standard errors.
 _EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
 _ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
 
 
+class TwoModes(Posterior):
+    """x[0] is N(-3, 1) or N(3, 1) with equal chances, and x[1] is N(0, 1). No moment is given."""
+
+    shapes = {"x": (2,)}
+    gap = 3.0
+
+    def whiten(self, flat: Array) -> Array:
+        x = flat[..., 0]
+        nearer_tail = (special.ndtr(self.gap - np.abs(x)) + special.ndtr(-self.gap - np.abs(x))) / 2
+        return np.stack([-np.sign(x) * special.ndtri(nearer_tail), flat[..., 1]], axis=-1)
+
+    def unwhiten(self, white: Array) -> Array:
+        grid = np.linspace(-12, 12, 20_001)
+        scores = self.whiten(np.column_stack([grid, grid]))[:, 0]
+        return np.stack([np.interp(white[..., 0], scores, grid), white[..., 1]], axis=-1)
+
+
+class Funnel(Posterior):
+    """Neal's (2003): v is N(0, 3²), and each of nine x is N(0, exp(v)). No moment is given."""
+
+    shapes = {"v": (), "x": (9,)}
+
+    def whiten(self, flat: Array) -> Array:
+        return np.concatenate([flat[..., :1] / 3, flat[..., 1:] * np.exp(-flat[..., :1] / 2)], axis=-1)
+
+    def unwhiten(self, white: Array) -> Array:
+        return np.concatenate([3 * white[..., :1], white[..., 1:] * np.exp(1.5 * white[..., :1])], axis=-1)
+
+
+def _student(df: int) -> Posterior:
+    from scipy import stats
+
+    return Independent({"x": stats.t(df)})
+
+
+def _long_walk() -> Posterior:
+    """A slow random walk of 1,000 steps, observed with noise of unknown sd."""
+    rng = np.random.default_rng(0)
+    y = np.cumsum(0.05 * rng.standard_normal(1000)) + rng.standard_normal(1000)
+    return solve(Trajectory(y, 1, 0.05**2, 1, {"prior": "half-normal", "scale": 2}, 0, 10))
+
+
+_OTHERS: dict[str | int, Callable[[], Posterior]] = {
+    "two modes": TwoModes,
+    "funnel": Funnel,
+    "Student-t(2)": partial(_student, 2),
+    "Cauchy": partial(_student, 1),
+    "long walk": _long_walk,
+    "500 independent": lambda: Gaussian(np.zeros(500), 1.0),
+}
+
+
 @cache
 def posterior(target: str | int) -> Posterior:
-    """Of a catalogue model, of "eight-schools", or a correlated Gaussian in so many dimensions."""
+    """Of a catalogue model, of "eight-schools", one of those above, or a correlated Gaussian of a size."""
+    if target in _OTHERS:
+        return _OTHERS[target]()
     if isinstance(target, int):
         entries, sd = np.arange(target), np.geomspace(0.1, 10, target)
         return Gaussian(entries + 1.0, 0.5 ** np.abs(entries[:, None] - entries) * np.outer(sd, sd))

@@ -14,14 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from truepost.checks import calibration as C
 from truepost.layout import Array
 
-# The slow mode's power at frequency zero, over the white noise's.
-_STRENGTHS = np.array([1, 4, 20, 200])
-_DECAYS = 11
-_LEARNING_STEPS = 12
-_LOWEST_FREQUENCIES = 4
-_LEAST_FREEDOM = 4
 _TINY = np.finfo(float).tiny
 
 
@@ -29,15 +24,16 @@ class Variance(NamedTuple):
     """For each series."""
 
     value: Array  # of its average
-    freedom: Array  # the degrees of freedom of that estimate
-    dependence: Array  # the value, over what it would be if the batches were independent
+    df: Array  # the degrees of freedom of that estimate
+    dependence: Array  # the fitted variance, over `independent`
+    independent: Array  # what the variance would be if the batches were independent
 
 
 @dataclass(frozen=True, eq=False)
 class _Spectra:
     cosines: Array  # (frequency, batch), orthonormal
     bands: Array  # (band, frequency): ones where a frequency belongs to a band
-    freedom: Array  # (band,)
+    df: Array  # (band,)
     inverse: Array  # (shape, band): the power at zero over the power in the band. The first shape is flat
     prior: Array  # (shape,)
 
@@ -49,77 +45,91 @@ class _Spectra:
 
     def weigh(self, energy: Array, prior: Array) -> tuple[Array, Array]:
         """Each shape's log variance for the average, and its posterior probability: (shape, series) each."""
-        freedom = self.freedom.sum()
-        log_variance = np.log(self.inverse / (freedom * (freedom + 1)) @ energy + _TINY)
-        fit = (np.log(prior) + np.log(self.inverse) @ self.freedom / 2)[:, None] - freedom / 2 * log_variance
+        df = self.df.sum()
+        log_variance = np.log(self.inverse / (df * (df + 1)) @ energy + _TINY)
+        fit = (np.log(prior) + np.log(self.inverse) @ self.df / 2)[:, None] - df / 2 * log_variance
         weights = np.exp(np.maximum(fit - fit.max(0), -50))
         return log_variance, weights / weights.sum(0)
 
 
 @dataclass(frozen=True, eq=False)
-class Mixing:
+class SpectrumPrior:
     """What a run's series say about the shapes of their spectra. All series are (chain, batch, series)."""
 
     prior: Array
-    rise: float  # the log of the pooled power at the lowest frequencies over the average, beyond chance
+    excess: float  # the log of the pooled power at the lowest frequencies over the average, beyond chance
 
     @classmethod
-    def learn(cls, examples: Array, whitened: Array) -> "Mixing":
+    def learn(cls, examples: Array, whitened: Array) -> "SpectrumPrior":
         """The prior comes from expectation-maximisation that is held toward a broad one."""
         spectra, count = _spectra(*examples.shape[:2]), examples.shape[2]
         likelihood = spectra.weigh(spectra.energy(examples), np.ones_like(spectra.prior))[1]
-        learned, prior = count / (1.1 * count + 3), spectra.prior
-        for _ in range(_LEARNING_STEPS):
+        learned, prior = count / ((1 + C.PRIOR_SHRINKAGE) * count + C.PRIOR_SERIES), spectra.prior
+        for _ in range(C.LEARNING_STEPS):
             shares = prior * (likelihood @ (1 / (prior @ likelihood))) / count
             prior = learned * shares + (1 - learned) * spectra.prior
-        return cls(prior, _rise(spectra.energy(whitened), spectra.freedom))
+        return cls(prior, _low_frequency_excess(spectra.energy(whitened), spectra.df))
 
     def variance(self, series: Array) -> Variance:
         spectra = _spectra(*series.shape[:2])
         log_variance, weights = spectra.weigh(spectra.energy(series), self.prior)
         centre = np.einsum("ks,ks->s", weights, log_variance)
         log_variance -= centre
-        log_dependence, total = -log_variance[0], spectra.freedom.sum()
+        log_dependence, total = -log_variance[0], spectra.df.sum()
         # The log of a variance on ν degrees of freedom has a variance of about 2/ν. The second term is the
         # least that a fitted slow mode leaves, however sure the grid is.
-        doubt = np.einsum("ks,ks,ks->s", weights, log_variance, log_variance)
-        doubt = np.maximum(doubt, 2 * np.expm1(log_dependence) / total) + 2 / total
+        uncertainty = np.einsum("ks,ks,ks->s", weights, log_variance, log_variance)
+        uncertainty = (
+            np.maximum(uncertainty, C.FIT_UNCERTAINTY * np.expm1(log_dependence) / total) + 2 / total
+        )
         # Where the run has a slow mode, it may lie unseen in a series that looks fast, if chains are few.
-        chains, looks_fast = len(series), (1 - log_dependence / (2 * self.rise + _TINY)).clip(0, 1)
-        unseen = min(8 * self.rise / chains, 1) * looks_fast**2
-        freedom = np.maximum(2 / np.maximum(doubt, unseen / (chains + 1) * 2), min(_LEAST_FREEDOM, total))
-        return Variance(np.exp(centre + 1.5 * unseen / chains), freedom, np.exp(log_dependence))
+        chains, looks_fast = len(series), (1 - log_dependence / (2 * self.excess + _TINY)).clip(0, 1)
+        unseen = min(C.UNSEEN_GAIN * self.excess / chains, 1) * looks_fast**C.LOOKS_FAST
+        df = np.maximum(2 / np.maximum(uncertainty, unseen / (chains + 1) * 2), min(C.LEAST_DF, total))
+        return Variance(
+            np.exp(centre + C.UNSEEN_INFLATION * unseen / chains),
+            df,
+            np.exp(log_dependence),
+            np.exp(centre - log_dependence),
+        )
 
 
-def _rise(energy: Array, freedom: Array) -> float:
+def _low_frequency_excess(energy: Array, df: Array) -> float:
     total = energy.sum(0)
-    if len(freedom) <= _LOWEST_FREQUENCIES or not (total**2).any():
+    if len(df) <= C.LOW_BANDS or not (total**2).any():
         return 0.0
-    low, count = freedom[:_LOWEST_FREQUENCIES].sum(), total.sum() ** 2 / (total**2).sum()
-    ratio = energy[:_LOWEST_FREQUENCIES].sum() / low / (total.sum() / freedom.sum())
-    chance = special.chdtri(count * low, 0.03) / (count * low)
+    low, count = df[: C.LOW_BANDS].sum(), total.sum() ** 2 / (total**2).sum()
+    ratio = energy[: C.LOW_BANDS].sum() / low / (total.sum() / df.sum())
+    chance = special.chdtri(count * low, C.EXCESS_LEVEL) / (count * low)
     return float(np.log(max(ratio / chance, 1)))
 
 
 @lru_cache(maxsize=16)
+def cosine_basis(batches: int) -> Array:
+    """(frequency, batch), orthonormal: the discrete cosine transform of type II."""
+    cosines = np.cos(np.pi * np.outer(np.arange(batches), np.arange(batches) + 0.5) / batches)
+    return cosines / np.linalg.norm(cosines, axis=1, keepdims=True)
+
+
+@lru_cache(maxsize=16)
 def _spectra(chains: int, batches: int) -> _Spectra:
-    frequency = np.arange(batches)
-    cosines = np.cos(np.pi * np.outer(frequency, frequency + 0.5) / batches)
-    cosines /= np.linalg.norm(cosines, axis=1, keepdims=True)
+    frequency, cosines = np.arange(batches), cosine_basis(batches)
     band = np.where(frequency < 3, frequency, np.rint(2 * np.log2(frequency.clip(1))))
     bands = (np.unique(band)[:, None] == band).astype(float)
-    freedom = chains * bands.sum(1)
-    freedom[0] -= 1
+    df = chains * bands.sum(1)
+    df[0] -= 1
 
     # From a mode that barely moves in a whole chain, to one that decays within a batch.
-    decays = np.geomspace(0.5 / batches, 4, _DECAYS)
+    decays = np.geomspace(0.5 / batches, 4, C.SLOW_MODE_DECAYS)
     slow = np.array([np.einsum("fi,fi->f", cosines @ _batch_cov(d, batches), cosines) for d in decays])
     slow /= slow[:, :1]
-    mixed = (1 + _STRENGTHS[:, None, None] * slow) / (1 + _STRENGTHS[:, None, None])
+    powers = np.array(C.SLOW_MODE_POWERS, float)
+    mixed = (1 + powers[:, None, None] * slow) / (1 + powers[:, None, None])
     power = np.vstack([np.ones(batches), slow, *mixed])
-    rarity = np.repeat(_STRENGTHS**-0.5, _DECAYS)
-    prior = np.r_[0.75, np.full(_DECAYS, 0.15 / _DECAYS), 0.1 * rarity / rarity.sum()]
-    return _Spectra(cosines, bands, freedom, bands.sum(1) / (power @ bands.T), prior)
+    rarity = np.repeat(powers**-C.POWER_RARITY, C.SLOW_MODE_DECAYS)
+    white, pure, mixture = C.PRIOR_MASSES
+    prior = np.r_[white, np.full(len(decays), pure / len(decays)), mixture * rarity / rarity.sum()]
+    return _Spectra(cosines, bands, df, bands.sum(1) / (power @ bands.T), prior)
 
 
 def _batch_cov(decay: float, batches: int) -> Array:

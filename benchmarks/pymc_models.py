@@ -2,7 +2,7 @@
 
     python benchmarks/pymc_models.py
 
-"Reading" turns the model into its statement, and is what compilation is to NUTS. NUTS is nutpie, which
+"Parsing" turns the model into its statement, and is what compilation is to NUTS. NUTS is nutpie, which
 `pm.sample` picks by default, with 4 chains of 1,000 draws; its time leaves compilation out.
 """
 
@@ -19,9 +19,8 @@ import pytensor.tensor as pt
 from threadpoolctl import threadpool_limits
 
 import truepost
-from truepost.api.solve_pymc import solve_reading
-from truepost.from_pymc.graphs import Graphs
-from truepost.from_pymc.reading import read
+from truepost.api.solve_pymc import solve_parsed
+from truepost.from_pymc.parse import parse_model
 
 rng = np.random.default_rng(0)
 
@@ -61,9 +60,9 @@ def series(steps):
 
 # The title, the model, its usual size, and whether NUTS is timed at that size and at ten times that.
 CASES = [
-    ("schools, one scalar", schools, 8, (True, True)),
-    ("regression, one scalar", regression, 100, (True, True)),
-    ("local level, two scalars", level, 100, (True, False)),
+    ("schools, one hyperparameter", schools, 8, (True, True)),
+    ("regression, one hyperparameter", regression, 100, (True, True)),
+    ("local level, two hyperparameters", level, 100, (True, False)),
     ("random walk", walk, 1000, (True, False)),
     ("random walk", walk, 100_000, (False,)),
     ("non-centred scan", scanned_walk, 1000, (False, False)),
@@ -92,15 +91,14 @@ def solve_row(title, declare, size, with_nuts):
     with pm.Model() as model:
         declare(size)
     memory = peak_megabytes(partial(truepost.solve, model))
-    graphs = Graphs(model)
-    reading = seconds(lambda: read(Graphs(model)))
-    solving = seconds(partial(solve_reading, graphs, read(graphs)))
+    parsing = seconds(partial(parse_model, model))
+    solving = seconds(partial(solve_parsed, parse_model(model)))
     nuts = "| |"
     if with_nuts:
         compiled = nutpie.compile_pymc_model(model)
         sampling = seconds(partial(nutpie.sample, compiled, chains=4, cores=1, seed=1, progress_bar=False))
         nuts = f"| {1e3 * sampling:,.0f} | {sampling / solving:,.0f}x"
-    return f"| {title} | {size:,} | {1e3 * reading:,.1f} | {1e3 * solving:,.1f} {nuts} | {memory:,.1f} |"
+    return f"| {title} | {size:,} | {1e3 * parsing:,.1f} | {1e3 * solving:,.1f} {nuts} | {memory:,.1f} |"
 
 
 def check_row(form, steps):
@@ -114,7 +112,7 @@ def main():
     with pm.Model() as model:
         scanned_walk(2000)
     truepost.solve(model)  # loads the kernels
-    print("| model | size | reading, ms | solving, ms | NUTS, ms | NUTS / solving | peak MB |")
+    print("| model | size | parsing, ms | solving, ms | NUTS, ms | NUTS / solving | peak MB |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for title, declare, size, timed in CASES:
         for factor, with_nuts in zip((1, 10), timed, strict=False):

@@ -120,6 +120,33 @@ def test_a_square_whose_weight_changes_sign():
     assert truepost.solve(model).mean["s"] == pytest.approx(mean, abs=2e-6)
 
 
+@pytest.mark.parametrize("sd", [lambda s: 0.7, lambda s: s], ids=["known sd", "sd s"])
+def test_many_rows_whose_offsets_depend_on_a_hyperparameter(sd):
+    rng = np.random.default_rng(0)
+    tall, y = rng.normal(size=(40, 3)), rng.normal(1, size=40)
+
+    def model():
+        s = pm.Gamma("s", 3, 2)
+        pm.Normal("y", s + tall @ pm.Normal("b", shape=3), sd(s), observed=y)
+
+    def density(s):
+        likelihood = stats.multivariate_normal.pdf(y - s, cov=tall @ tall.T + sd(s) ** 2 * np.eye(40))
+        return stats.gamma.pdf(s, 3, scale=0.5) * likelihood * np.array([1, s])
+
+    exact, (mass, first) = truepost.solve(build(model)), integrate.quad_vec(density, 0.1, 4, epsabs=0)[0]
+    assert exact.mean["s"] == pytest.approx(first / mass, abs=1e-5 * exact.sd["s"])
+    assert exact.log_evidence == pytest.approx(np.log(mass), abs=1e-5)
+
+
+def test_many_rows_and_no_gaussian_variable():
+    y = np.random.default_rng(0).normal(size=50)
+    exact = truepost.solve(build(lambda: pm.Normal("y", 0, tau=pm.Gamma("tau", 3, 2), observed=y)))
+    conjugate = stats.gamma(3 + 25, scale=1 / (2 + y @ y / 2))
+    assert (exact.mean["tau"], exact.sd["tau"]) == pytest.approx(
+        (conjugate.mean(), conjugate.std()), rel=1e-5
+    )
+
+
 def test_a_transform_narrows_the_support():
     def model():
         s = pm.Normal("s", 0, 2, transform=pm.distributions.transforms.log, initval=1)
@@ -187,10 +214,10 @@ def test_a_gaussian_process_s_posterior_can_be_pickled():
 
 def test_two_hyperparameters_equal_the_trajectory_s_own_method():
     model = truepost.load("nile-unknown")
-    own, read = truepost.solve(model), truepost.solve(truepost.to_pymc(model, "centred"))
+    own, parsed = truepost.solve(model), truepost.solve(truepost.to_pymc(model, "centred"))
     for name in model.layout.names:
-        assert np.abs((read.mean[name] - own.mean[name]) / own.sd[name]).max() < 2e-4
-        np.testing.assert_allclose(read.sd[name], own.sd[name], rtol=2e-4)
+        assert np.abs((parsed.mean[name] - own.mean[name]) / own.sd[name]).max() < 2e-4
+        np.testing.assert_allclose(parsed.sd[name], own.sd[name], rtol=2e-4)
 
 
 def test_eight_schools_is_the_same_centred_or_not():

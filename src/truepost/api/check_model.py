@@ -9,8 +9,8 @@ from pymc.model.core import BaseModel
 
 from truepost.api.models import PyMCModel, Statement
 from truepost.errors import NotExactError
-from truepost.exact.hyperparameters.priors import as_scalar, log_prior
-from truepost.exact.hyperparameters.spectral import SpectralFamily
+from truepost.exact.hyperparameters.priors import as_hyperparameter, log_prior
+from truepost.exact.hyperparameters.regression import RegressionConditional
 from truepost.exact.routes import solve_known
 from truepost.exact.sparse.differences import POINTS, differences
 from truepost.exact.sparse.gaussian import SparseGaussian
@@ -222,14 +222,14 @@ def _log_integral(model: Statement, given: Posterior, sds: Array) -> float:
     if given.log_evidence is not None:
         return prior + given.log_evidence
     assert isinstance(model, Regression)  # A trajectory's prior is never flat.
-    return prior + SpectralFamily(model).log_integrals(sds[None])[0]
+    return prior + RegressionConditional(model).log_integrals(sds[None])[0]
 
 
 def _support_fault(match: Match, model: Statement) -> _Comparison | None:
     ends = np.array([(h.lower, h.upper) for h in match.parsed.hyperparameters]).reshape(-1, 2).T
     reached = np.sort([match.sds(end) for end in ends], axis=0).T
     for (name, prior), (lower, upper) in zip(model.unknowns.items(), reached, strict=True):
-        wanted = as_scalar(name, prior, 1.0)
+        wanted = as_hyperparameter(name, prior, 1.0)
         if not np.allclose([lower, upper], [wanted.lower, wanted.upper], rtol=1e-6, atol=0):
             return _single(
                 "fail",

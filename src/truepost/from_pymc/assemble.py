@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.linalg import lapack, qr
 
 from truepost.from_pymc import parametric
 from truepost.from_pymc.forms import Form, Space, as_form, concatenate, fixed
@@ -13,7 +14,7 @@ from truepost.from_pymc.recurrences import running_sum
 from truepost.layout import Array, Indices, Layout
 from truepost.models.quadratic import AffineMap, Quadratic
 
-# Tall blocks with up to this many columns are reduced once, if the hyperparameters only scale them.
+# Tall blocks with up to this many columns are reduced once, if hyperparameters only scale their coefficients.
 MAX_COMPRESSED_COLUMNS = 400
 MIN_COMPRESSED_PIVOT = 1e-7
 # A few residuals with more terms than this, such as a soft sum to zero, are summed a term at a time.
@@ -149,22 +150,40 @@ def _shortened(space: Space, form: Form) -> Form:
 
 
 def _compressed(form: Form) -> Form:
-    """Residuals with the same sum of squares, and fewer of them if that saves work at each node."""
-    numbers = parametric.concatenate([form.coefficients, form.offsets])
-    columns: Indices = np.unique(form.columns)
-    width = len(columns) + 1
-    if parametric.single_power(numbers) is None or width > MAX_COMPRESSED_COLUMNS or form.size < 4 * width:
+    """Fewer residuals with the same sum of squares, if that saves work at each value of the hyperparameters.
+
+    With A = Q R and Qᵀ b = (c, d), |A w + b|² = |R w + c|² + |d|².
+    """
+    coefficients, offsets, columns = form.coefficients, form.offsets, np.unique(form.columns)
+    width = len(columns)
+    is_tall = width < MAX_COMPRESSED_COLUMNS and form.size >= 4 * (width + 1)
+    is_dense = form.size * width <= 20 * len(coefficients)
+    is_constant = not isinstance(coefficients, Parametric) and not isinstance(offsets, Parametric)
+    if not (is_tall and is_dense) or is_constant or parametric.single_power(coefficients) is None:
         return form
-    if not isinstance(numbers, Parametric) or form.size * width > 20 * len(numbers):
-        return form
-    dense = np.zeros((form.size, width))
-    dense[form.rows, np.searchsorted(columns, form.columns)] = parametric.example(form.coefficients)
-    dense[:, -1] = parametric.example(form.offsets)
-    triangle = np.linalg.qr(dense[np.argsort(-np.abs(dense[:, :-1]).max(1, initial=0))], mode="r")
-    if (np.abs(triangle.diagonal()) < MIN_COMPRESSED_PIVOT * np.linalg.norm(triangle, axis=0))[:-1].any():
+    A = np.zeros((form.size, width))
+    A[form.rows, np.searchsorted(columns, form.columns)] = parametric.example(coefficients)
+    order = np.argsort(
+        -np.abs(A).max(1, initial=0)
+    )  # Large rows go first, so that small ones keep their digits.
+    reflections, R = qr(A[order], mode="raw")
+    if (np.abs(R.diagonal()) <= MIN_COMPRESSED_PIVOT * np.linalg.norm(R, axis=0)).any():
         return form  # The solver could not tell this pivot's rounding from information.
-    rows, kept = np.triu_indices(width, m=width - 1)
-    coefficients, offsets = (
-        replace(numbers, example=values, serial=0) for values in (triangle[rows, kept], triangle[:, -1])
+    known = None if parametric.single_power(offsets) is None else parametric.powers(offsets)
+    offsets = parametric.compute(partial(_reflected, reflections, order), [offsets], known, "Dot")
+    rows, kept = np.triu_indices(width)
+    triangle = R[rows, kept]
+    coefficients = (
+        replace(coefficients, example=triangle) if isinstance(coefficients, Parametric) else triangle
     )
-    return Form((width,), np.searchsorted(rows, np.arange(width + 1)), columns[kept], coefficients, offsets)
+    return Form(
+        (width + 1,), np.searchsorted(rows, np.arange(width + 2)), columns[kept], coefficients, offsets
+    )
+
+
+def _reflected(reflections: tuple[Array, Array], order: Indices, offsets: Array) -> Array:
+    """(c, |d|) for each row b of the offsets."""
+    width, reflected = len(reflections[1]), offsets[:, order]
+    if width:
+        reflected = lapack.dormqr("L", "T", *reflections, reflected.T, 64 * (len(offsets) + 65))[0].T
+    return np.column_stack([reflected[:, :width], np.linalg.norm(reflected[:, width:], axis=1)])

@@ -106,14 +106,14 @@ class Form:
         targets = np.expand_dims(np.arange(math.prod(shape)).reshape(shape), tuple(summed))
         return self.sum_into(np.broadcast_to(targets, self.shape).ravel(), shape)
 
-    def combine(self, targets: Indices, sources: Indices, weights: Numbers, shape: Shape) -> "Form":
-        """result[targets] += weights · self[sources]: the product with a sparse matrix."""
+    def combine(self, targets: Indices, origins: Indices, weights: Numbers, shape: Shape) -> "Form":
+        """result[targets] += weights · self[origins]: the product with a sparse matrix."""
         if isinstance(weights, Parametric) or isinstance(self.coefficients, Parametric) or not self.degree:
-            return self.take(sources).scale(weights).sum_into(targets, shape)
+            return self.take(origins).scale(weights).sum_into(targets, shape)
         size, order = math.prod(shape), np.argsort(targets, kind="stable")
-        limit_size(capacity := int(min(size * (self.columns.max() + 1), np.diff(self.starts)[sources].sum())))
+        limit_size(capacity := int(min(size * (self.columns.max() + 1), np.diff(self.starts)[origins].sum())))
         (starts, columns), coefficients = sparse_product(
-            (np.searchsorted(targets[order], np.arange(size + 1)), sources[order].astype(np.intp)),
+            (np.searchsorted(targets[order], np.arange(size + 1)), origins[order].astype(np.intp)),
             parametric.example(weights)[order].astype(float),
             (self.starts, self.columns),
             DoubleDouble.of(self.coefficients),
@@ -122,7 +122,7 @@ class Form:
         )
         offsets: Numbers = np.zeros(size)
         if isinstance(self.offsets, Parametric) or parametric.example(self.offsets).any():
-            offsets = fixed(self.offsets, self.shape).combine(targets, sources, weights, shape).offsets
+            offsets = fixed(self.offsets, self.shape).combine(targets, origins, weights, shape).offsets
         return Form(shape, starts, columns, coefficients, offsets, self.quadratic)
 
     def equals(self, other: "Form") -> bool:
@@ -171,19 +171,19 @@ def limit_size(coefficients: int) -> None:
         raise Refusal(f"it needs {coefficients:,} coefficients, past the limit of {MAX_COEFFICIENTS:,}")
 
 
-def _merged(shape: Shape, rows: Indices, source: Form, offsets: Numbers) -> Form:
-    """The coefficients of `source` moved to other rows, and summed where they meet."""
-    if not source.degree:
+def _merged(shape: Shape, rows: Indices, form: Form, offsets: Numbers) -> Form:
+    """The coefficients of `form` moved to other rows, and summed where they meet."""
+    if not form.degree:
         return fixed(offsets, shape)
-    keys = rows * (source.columns.max() + 1) + source.columns
+    keys = rows * (form.columns.max() + 1) + form.columns
     order = np.argsort(keys, kind="stable")
     is_first = np.diff(keys[order], prepend=-1) > 0
     kept = order[is_first]
     coefficients = parametric.sum_into(
-        parametric.take(source.coefficients, order), is_first.cumsum() - 1, len(kept), CANCELLED
+        parametric.take(form.coefficients, order), is_first.cumsum() - 1, len(kept), CANCELLED
     )
     starts = np.searchsorted(rows[kept], np.arange(len(offsets) + 1))
-    return Form(shape, starts, source.columns[kept], coefficients, offsets, source.quadratic)
+    return Form(shape, starts, form.columns[kept], coefficients, offsets, form.quadratic)
 
 
 @dataclass(frozen=True)

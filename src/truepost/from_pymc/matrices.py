@@ -74,9 +74,9 @@ def matrix_product(space: Space, left: Form, right: Form) -> Form:
     *stack, i, k = present.nonzero()
     shape = (*batch, p, r)
     targets = np.arange(math.prod(shape)).reshape(shape)[(*stack, i)]
-    sources = np.broadcast_to(right.positions, (*batch, q, r))[(*stack, k)]
+    origins = np.broadcast_to(right.positions, (*batch, q, r))[(*stack, k)]
     weights = parametric.take(left.offsets, np.broadcast_to(left.positions, present.shape)[present].repeat(r))
-    return right.combine(targets.ravel(), sources.ravel(), weights, shape)
+    return right.combine(targets.ravel(), origins.ravel(), weights, shape)
 
 
 def sparse_product(left: Any, right: Any) -> Form:

@@ -32,7 +32,7 @@ _serial = itertools.count()
 class Reference:
     """The hyperparameters' values, none of them zero, at which every array keeps an example.
 
-    `supports` has the two ends of each scalar, and `usual` two rows of values about a prior's width away.
+    `supports` has the two ends of each, and `usual` two rows of values about a prior's width away.
     """
 
     values: Array

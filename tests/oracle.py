@@ -72,7 +72,7 @@ def true_regression(model):
 
 
 def condition(mean, cov, C, offset, R, y):
-    """Forms the joint of the observations and the states, then conditions on one observation after another."""
+    """Forms the joint of the observations and the states, then conditions on one after another."""
     seen = ~np.isnan(y)
     C, R, y = C[seen], R[np.ix_(seen, seen)], precise(y[seen]) - offset[seen]
     cross = C @ cov

@@ -44,6 +44,7 @@ class System(NamedTuple):
     y: Array
     C: Array
     noise_sd: Array
+    has_noise_free: bool
 
 
 class Output(NamedTuple):
@@ -59,7 +60,10 @@ class Output(NamedTuple):
 
 
 @part
-def _load_motion(size: Size, system: System, k: int, At: Array, G: Array) -> None:
+def _predict(
+    size: Size, system: System, k: int, work: Array, At: Array, G: Array, weights: Array, spare: Array
+) -> None:
+    """Sets the first block to x[k+1] = A x[k] + u + w G, in terms of z[k] and the process noise w."""
     n = len(size)
     if k < len(system.A):
         for j in range(n):
@@ -67,22 +71,24 @@ def _load_motion(size: Size, system: System, k: int, At: Array, G: Array) -> Non
                 At[j, i] = system.A[k, i, j]
     if k < len(system.G):
         rows.copy(size, system.G[k], 0, n, G)
-
-
-@part
-def _predict(size: Size, u: Array, work: Array, At: Array, G: Array, spare: Array) -> None:
-    """Sets the first block to x[k+1] = A x[k] + u + w G, in terms of z[k] and the process noise w."""
-    n = len(size)
     rows.multiply(size, work, False, At, 0, spare)
+    if system.has_noise_free:
+        # A state that stores what was observed without noise, as in an ARIMA model, is known exactly.
+        for i in range(n):
+            for j in range(1, n + 1):
+                weights[j] = spare[j, i]
+            if _is_known(size, system.A[min(k, len(system.A) - 1), i], work, weights):
+                for j in range(1, n + 1):
+                    spare[j, i] = 0.0
     rows.copy_rows(size, spare, n + 1, work, 0)
     rows.copy_rows(size, G, n, work, n + 1)
     for i in range(n):
-        work[0, i] += u[i]
+        work[0, i] += system.u[min(k, len(system.u) - 1), i]
 
 
 @part
-def _is_redundant(size: Size, c: Array, work: Array, weights: Array) -> bool:
-    """Whether every noise's part in c·x has cancelled."""
+def _is_known(size: Size, c: Array, work: Array, weights: Array) -> bool:
+    """Whether every noise's part in c·x, which `weights` holds, has cancelled."""
     for j in range(1, len(size) + 1):
         terms = 0.0
         for i in range(len(size)):
@@ -142,7 +148,7 @@ def _update(
 
     is_sharp, noise_row, lead = noise_sd == 0 or rows.needs_pivot(noise_sd, square), last, 0
     if is_sharp:
-        if noise_sd == 0 and _is_redundant(size, c, work, weights):
+        if noise_sd == 0 and _is_known(size, c, work, weights):
             return innovation, 0.0
         lead = _widest_term(size, c, work)
         noise_row = rows.pivot(size, work, right, weights, last, 1, n + 1)
@@ -264,7 +270,7 @@ def run_filter(size: Size, blocks: Size, system: System, out: Output) -> tuple[f
 
     for k in range(steps):
         if k > 0:
-            _load_motion(size, system, k - 1, At, G)
+            _predict(size, system, k - 1, work, At, G, weights, spare)
             if k <= len(system.A):
                 for j in range(n):
                     for i in range(n):
@@ -273,7 +279,6 @@ def run_filter(size: Size, blocks: Size, system: System, out: Output) -> tuple[f
                 condition = max(condition, _factor_condition(size, G, 0, tally))
                 for i in range(n):
                     tally[MIN_G, i] = min(tally[MIN_G, i], abs(G[i, i]))
-            _predict(size, system.u[min(k, len(system.u)) - 1], work, At, G, spare)
             rows.set_identity(size, work, block)
             rows.triangularise(size, work, right, weights, True)
         _tally_prediction(size, work, tally)
@@ -335,8 +340,7 @@ def run_whitening(size: Size, system: System, inverses: Array, maps: Array) -> N
             work[j + 1, 2 * block + i] = inverses[0, i, j]
     for k in range(len(system.y)):
         if k > 0:
-            _load_motion(size, system, k - 1, At, G)
-            _predict(size, system.u[0], work, At, G, spare)
+            _predict(size, system, k - 1, work, At, G, weights, spare)
             inverse = inverses[min(k, len(inverses) - 1)]
             for j in range(n):
                 is_used = 0.0

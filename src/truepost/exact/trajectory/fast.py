@@ -44,13 +44,14 @@ class StateSpace(NamedTuple):
 
     def system(self) -> System:
         initial = np.concatenate([self.initial_mean[None], root(self.initial_cov)])
-        arrays = self.A, self.u, root(self.Q), *decorrelate(self.y, self.C, self.R)
+        y, C, noise_sd = decorrelate(self.y, self.C, self.R)
         # Every model's arrays get one type, since a kernel is compiled anew for each.
-        return System(initial, *map(read_only, arrays))
+        A, u, G, y, C, noise_sd = map(read_only, (self.A, self.u, root(self.Q), y, C, noise_sd))
+        return System(initial, A, u, G, y, C, noise_sd, bool(np.count_nonzero(noise_sd) < noise_sd.size))
 
 
 class FastRun:
-    """`noise_means` turns on the filter's guard against huge filtered means, which takes a third longer."""
+    """`noise_means` turns on the filter's guard against huge filtered means, at some cost in time."""
 
     def __init__(self, space: StateSpace, query: Query, noise_means: bool = False) -> None:
         self.space, self.query, self.system = space, query, space.system()
@@ -63,7 +64,7 @@ class FastRun:
             predicted=np.empty((steps, n + 1, n)) if query == "filtered" else _NO_STATES,
             states=_NO_STATES if query == "evidence" else np.empty((steps, n + 1, n)),
             links=np.empty((steps, 2 * n + 1, n)) if query == "smoothed" else _NO_STATES,
-            misfits=_NO_MEANS if _all(self.system.noise_sd) else np.full((steps, m), np.nan),
+            misfits=np.full((steps, m), np.nan) if self.system.has_noise_free else _NO_MEANS,
             sizes=np.empty(n),
         )
         self.log_evidence, self._squares, self._magnification = run_filter(
@@ -122,10 +123,6 @@ def _cancellation(sizes: Array, variances: Array) -> float:
     return sum(size / math.sqrt(var) if var > RELIABLE_SD**2 else math.inf for size, var in pairs)
 
 
-def _all(array: Array) -> bool:
-    return np.count_nonzero(array) == array.size
-
-
 class FastChain:
     """The `Chain` of a run, in the filter's own noises z."""
 
@@ -143,7 +140,7 @@ class FastChain:
     @cached_property
     def is_used(self) -> NDArray[np.bool_]:
         system, (steps, n, _) = self._run.system, self.L.shape
-        if system.noise_sd.all() and system.G.any(2).all() and system.initial[1:].any(1).all():
+        if not system.has_noise_free and system.G.any(2).all() and system.initial[1:].any(1).all():
             return np.ones((steps, n), dtype=bool)
         moves = self.inverse().any(2)
         return np.vstack([moves[1:, n:], moves[-1, :n]])

@@ -32,8 +32,11 @@ GUARD_DIGITS = 30
 EXTRA_DIGITS = 19
 # Rounding errors may fill this many of the last digits.
 NOISY_DIGITS = 12
-# The most operations in one run, counted as on numbers of 50 digits. They take a minute or two.
-MAX_OPERATIONS = 1e9
+# Past this many spare digits, rounding errors are below the smallest float, and more would change nothing.
+MAX_SPARE_DIGITS = 1500
+# The most operations in one run, and the most numbers that it stores, counted as of 50 digits each.
+MAX_OPERATIONS = 5e8
+MAX_NUMBERS = 1e7
 
 type Mask = NDArray[np.bool_]
 
@@ -50,13 +53,16 @@ def multiprecision_answer(model: Trajectory, query: Query) -> Answer:
         if digits < needed:
             digits, coarse = needed, None
         elif coarse is None:
-            digits, coarse = digits + EXTRA_DIGITS, fine
-        elif fine.contradiction and coarse.contradiction:
+            digits, coarse = digits + EXTRA_DIGITS, fine.answer
+        elif fine.contradiction:
             raise ValueError(fine.contradiction)
         elif (answer := fine.confirmed_by(coarse)) is not None:
             return answer
+        elif digits < needed + MAX_SPARE_DIGITS:
+            digits, coarse = 2 * digits, fine.answer
         else:
-            digits, coarse = 2 * digits, fine
+            raise NotExactError("a covariance is so nearly singular that no precision settles the posterior")
+        del fine
 
 
 def _scales(model: Trajectory) -> tuple[int, int]:
@@ -72,7 +78,8 @@ def _require_affordable(model: Trajectory, digits: int) -> None:
     (steps, m), n = model.y.shape, len(model.initial_mean)
     seen = np.count_nonzero(~np.isnan(model.y), axis=1)
     operations = (1500 + 3.0 * (n + seen) * (2 * n + seen) ** 2).sum() * max(digits / 50, (digits / 150) ** 2)
-    if operations > MAX_OPERATIONS:
+    numbers = (30 + 2.0 * (2 * n + seen) ** 2).sum() * max(1, digits / 200)
+    if operations > MAX_OPERATIONS or numbers > MAX_NUMBERS:
         raise NotExactError(
             f"float64 cannot solve this trajectory to 1e-6 sd, and {steps:,} steps of {n} states and {m} "
             f"series are too many for the {digits:,} digits that it needs. Its sds or means span too many "
@@ -110,9 +117,9 @@ class _DecimalRun:
         self.answer = Answer(mean, cov, _log_evidence(self.updates))
         self.rounding_error = float(peak * (Decimal(1).next_plus() - 1).scaleb(NOISY_DIGITS))
 
-    def confirmed_by(self, coarse: "_DecimalRun") -> Answer | None:
+    def confirmed_by(self, other: Answer) -> Answer | None:
         """The answer, if a run with fewer digits gives the same. What is only rounding error becomes zero."""
-        answer, other = self.answer, coarse.answer
+        answer = self.answer
         overflows = ~np.isfinite(answer.mean + answer.sd)
         if answer.log_evidence == other.log_evidence == -math.inf or (
             overflows.any() and (overflows == ~np.isfinite(other.mean + other.sd)).all()
@@ -128,7 +135,7 @@ class _DecimalRun:
             for run in (answer, other)
         )
         error = answer.distance(other, np.maximum(answer.sd, 2 * EPS * np.abs(answer.mean) / AGREEMENT))
-        if not error <= AGREEMENT or self.contradiction:
+        if not error <= AGREEMENT:
             return None
         chain = _chain(self.steps, self.updates, self.smoothed) if self.smoothed else None
         return answer._replace(error=error, chain=chain)

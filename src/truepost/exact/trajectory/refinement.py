@@ -7,7 +7,6 @@
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from truepost.compensated import two_product, two_sum
 from truepost.exact.trajectory.answer import (
@@ -28,7 +27,7 @@ from truepost.models.trajectory import Trajectory
 
 # The bound leaves out small factors, such as the number of operations in a step.
 MAX_BOUND = LIMIT / 30
-# From this many steps on, noise-free observations fix a mean only to a few ulps of its state's median size.
+# Past this many steps, noise-free observations fix a mean only to the last digits of its state's median size.
 LONG_SERIES = 50
 # An sd that has decayed to this share of its state's largest may underflow to zero.
 NEGLIGIBLE = 1e-80
@@ -54,21 +53,18 @@ def replicated_answer(model: Trajectory, query: Query) -> Answer | None:
     space = _centred(model, centre)
     run = FastRun(space, query, noise_means=True)
     answer = run.answer()
-    if not (
-        np.isfinite(centre).all() and np.isfinite(answer.log_evidence) and _is_consistent(model, run, centre)
-    ):
+    mean, floor = _uncentred(answer.mean, centre, query), RELIABLE_SD * max(1.0, run.out.sizes.max())
+    is_finite = np.isfinite(centre.sum() + mean.sum() + answer.log_evidence + floor)
+    if not is_finite or _is_contradictory(model, run, centre) or _underflows(run, answer.sd, floor):
         return None
-    mean = _uncentred(answer.mean, centre, query)
-    is_negligible = _negligible(run, answer)
-    if is_negligible is None or not np.isfinite(mean).all():
-        return None
-    varies = ~(is_negligible[..., :, None] | is_negligible[..., None, :])
+    has_decayed = (answer.sd > 0) & (answer.sd < floor)
+    varies = ~(has_decayed[..., :, None] | has_decayed[..., None, :])
     answer = answer._replace(cov=answer.cov * varies)
 
     # No mean can be nearer than its last digit.
-    unit = np.maximum(answer.sd, EPS * np.abs(mean) / LIMIT)
-    if len(run.out.misfits) > LONG_SERIES and mean.size:
-        unit = np.maximum(unit, 16 * EPS * np.median(np.abs(mean), axis=-2, keepdims=True) / AGREEMENT)
+    unit = np.maximum(answer.sd + floor * has_decayed, EPS * np.abs(mean) / LIMIT)
+    if run.system.has_noise_free and len(model.y) > LONG_SERIES and mean.size:
+        unit = np.maximum(unit, 64 * EPS * np.median(np.abs(mean), axis=-2, keepdims=True) / AGREEMENT)
     # Where a sum cancels altogether, all runs may find the same zero.
     terms = run.out.states[:, 0] if query == "smoothed" else 0.0
     errors = [ratio(EPS * (np.abs(terms) + np.abs(answer.mean)), unit)]
@@ -85,6 +81,8 @@ def _centred(model: Trajectory, centre: Array) -> StateSpace:
     """The model of x - centre."""
     A, u, Q, C, d, R = model.stacks
     inputs, y = _affine(A, centre[:-1], u, -centre[1:]), _affine(C, -centre, -d, model.y)
+    # A residual that overflows must not pass for a gap.
+    y[np.isnan(y) & ~np.isnan(model.y)] = np.inf
     return StateSpace(model.initial_mean - centre[0], model.initial_cov, A, inputs, Q, y, C, R)
 
 
@@ -104,27 +102,21 @@ def _affine(matrices: Array, x: Array, first: Array, second: Array) -> Array:
     return total + error
 
 
-def _is_consistent(model: Trajectory, run: FastRun, centre: Array) -> bool:
-    """Whether the residuals are numbers, and the redundant observations have the values that others fix."""
-    if (np.isnan(run.system.y) != np.isnan(model.y)).any():
+def _is_contradictory(model: Trajectory, run: FastRun, centre: Array) -> bool:
+    """Whether a redundant observation misses the value that the others fix."""
+    if not run.system.has_noise_free:
         return False
-    if np.isnan(run.out.misfits).all():
-        return True
-    terms = np.abs(model.stacks.C) @ np.abs(centre).max(0) + np.abs(np.nan_to_num(model.y))
-    return not (np.abs(run.out.misfits) > MISFIT * terms).any()
+    terms = np.abs(model.stacks.C) @ np.abs(centre).max(0) + np.abs(model.y)
+    return bool((np.abs(run.out.misfits) > MISFIT * terms).any())
 
 
-def _negligible(run: FastRun, answer: Answer) -> NDArray[np.bool_] | None:
-    """Which sds are too small for float64 to hold. None if one of those might matter."""
-    system, sd = run.system, answer.sd
-    floor = RELIABLE_SD * max(1.0, run.out.sizes.max())
+def _underflows(run: FastRun, sd: Array, floor: float) -> bool:
+    """Whether a noise is too small for float64, or an sd that has not merely decayed."""
+    system = run.system
     noises = system.initial[1:], system.G, system.noise_sd / np.abs(system.C).max(-1).clip(1)
-    if not floor < np.inf or any(((noise != 0) & (np.abs(noise) < RELIABLE_SD)).any() for noise in noises):
-        return None
-    is_negligible = (sd > 0) & (sd < floor)
-    if sd.size and (is_negligible & (floor > NEGLIGIBLE * sd.max(-2, keepdims=True))).any():
-        return None
-    return is_negligible
+    if any(((noise != 0) & (np.abs(noise) < RELIABLE_SD)).any() for noise in noises):
+        return True
+    return bool(((sd > 0) & (sd < floor) & (floor > NEGLIGIBLE * sd.max(-2, keepdims=True, initial=0))).any())
 
 
 def _in_other_units(space: StateSpace, query: Query, rng: np.random.Generator) -> Answer:

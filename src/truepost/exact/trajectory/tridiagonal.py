@@ -20,7 +20,7 @@ def tridiagonal_moments(space: StateSpace) -> tuple[Array, Array, float] | None:
     system = space.system()
     steps, n = len(system.y), system.initial.shape[1]
     factors = np.concatenate([system.initial[None, 1:], system.G])
-    if steps == 1 or not system.noise_sd.all() or not factors.diagonal(0, 1, 2).all():
+    if steps == 1 or system.has_noise_free or not factors.diagonal(0, 1, 2).all():
         return None
     # Divided by their noises' factors, the start, the moves and the observations all have N(0, I) errors.
     W, seen = np.stack([lapack.dtrtri(G)[0].T for G in factors]), ~np.isnan(system.y)

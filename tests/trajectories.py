@@ -213,7 +213,10 @@ def extreme_model(family, seed):
             random_cov(rng, k, max(k - 1, 1)) + 2.0 ** -rng.integers(10, 40) * np.eye(k) for k in (n, m, n)
         )
     if family == "varying noises":
-        Q, R = (np.array([cov(size, [0, 0, 30, -30]) for _ in range(k)]) for size, k in [(n, steps - 1), (m, steps)])
+        Q, R = (
+            np.array([cov(size, [0, 0, 30, -30]) for _ in range(k)])
+            for size, k in [(n, steps - 1), (m, steps)]
+        )
         C = sparse(steps, m, n)
     if family == "vast prior":
         A, C = A * rng.uniform(0.5, 1, (n, n)) ** rng.integers(2), C * rng.choice([0.1, 0.3, 1], (m, 1))

@@ -1,3 +1,0 @@
-from truepost.exact.filtered import FilteredMoments as Beliefs
-
-__all__ = ["Beliefs"]

@@ -160,5 +160,17 @@ def test_a_users_sampler_may_trace_the_density_with_jax():
         assert jax.jit(logp)(start) == pytest.approx(logp(start), rel=1e-12)
         return toy_samplers.independent(logp, jax.jit(grad), start, draws, rng)
 
+    with jax.enable_x64(False), pytest.raises(RuntimeError, match="jax_enable_x64"):
+        truepost.sample(replace(MODEL), traced)
     with jax.enable_x64():
         assert truepost.validate(MODEL, traced).verdict == "pass"
+
+
+def test_pymcs_samplers_start_under_any_transform():
+    with pm.Model(name="inner") as model:
+        upper = pm.HalfNormal("upper", default_transform=pm.distributions.transforms.log_exp_m1)
+        pm.Uniform("below", 0, upper)
+        pm.Dirichlet("shares", np.ones(3))
+    draws = truepost.sample(model, "pymc", chains=1, draws=20).posterior
+    assert (draws["inner::below"] < draws["inner::upper"]).all()
+    assert draws["inner::shares"].std("draw").min() > 0

@@ -2,6 +2,7 @@
 
 import copy
 import time
+from collections.abc import Iterator
 
 import numpy as np
 import pymc as pm
@@ -13,7 +14,7 @@ from arviz_stats.base import array_stats
 from pymc.pytensorf import reseed_rngs
 from pytensor.tensor.random.type import RandomType
 
-from truepost.layout import Array
+from truepost.layout import Array, Indices
 from truepost.sampling.limits import require_dense_fits
 from truepost.sampling.pymc_target import PymcTarget
 from truepost.sampling.target import Request, Runner, Sampled, starting_point
@@ -28,7 +29,7 @@ PROPOSALS_PER_DRAW = 4
 def advi(target: PymcTarget, full_rank: bool) -> Runner:
     if full_rank:
         require_dense_fits("full-rank-advi", len(target.initial_point))
-    point = target.as_point(starting_point(target.uncompiled, np.random.default_rng(0), jitter=False))
+    point = target.as_initvals(starting_point(target.uncompiled, np.random.default_rng(0), jitter=False))
     inference = (pm.FullRankADVI if full_rank else pm.ADVI)(model=target.model, start=point)
     approximation, step_size = inference.approx, pytensor.shared(0.0)
     # Without `score`, PyMC never advances the generator, and every step sees the same noise.
@@ -89,19 +90,27 @@ def importance(target: PymcTarget) -> Runner:
         began, rng = time.perf_counter(), np.random.default_rng(request.seed)
         mode, factor = _normal_at_mode(target, start)
         nu, dim, count = PROPOSAL_DEGREES_OF_FREEDOM, len(mode), PROPOSALS_PER_DRAW * request.draws
+
+        def student_t(seed: int) -> Iterator[tuple[Indices, Array]]:
+            """A chain's standardised proposals, in blocks. They are too many to keep, so are drawn twice."""
+            own = np.random.default_rng(seed)
+            for block in np.array_split(np.arange(count), 16):
+                normal = own.standard_normal((len(block), dim))
+                yield block, normal / np.sqrt(own.chisquare(nu, (len(block), 1)) / nu)
+
         positions = np.empty((request.chains, request.draws, dim))
         log_weights = np.empty((request.chains, count))
         for chain, log_weight in zip(positions, log_weights, strict=True):
-            proposals = np.empty((count, dim))
-            for block in np.array_split(np.arange(count), 16):  # in blocks, for their memory
-                t = rng.standard_normal((len(block), dim)) / np.sqrt(rng.chisquare(nu, (len(block), 1)) / nu)
-                proposals[block] = mode + t @ factor.T
-                log_weight[block] = (nu + dim) / 2 * np.log1p((t**2).sum(1) / nu)
-            log_weight += np.nan_to_num([target.logp(point) for point in proposals], nan=-np.inf)
+            seed = int(rng.integers(2**63))
+            for block, t in student_t(seed):
+                log_target = np.nan_to_num([target.logp(x) for x in mode + t @ factor.T], nan=-np.inf)
+                log_weight[block] = log_target + (nu + dim) / 2 * np.log1p((t**2).sum(1) / nu)
             edges = np.cumsum(scipy.special.softmax(log_weight))
             marks = (np.arange(request.draws) + rng.random()) / request.draws
-            chain[:] = proposals[np.searchsorted(edges[:-1], marks)]
-            del proposals
+            copies = np.bincount(np.searchsorted(edges[:-1], marks), minlength=count)
+            chain[:] = np.vstack(
+                [mode + t.repeat(copies[block], 0) @ factor.T for block, t in student_t(seed)]
+            )
         seconds = time.perf_counter() - began
         _, pareto_k = array_stats.psislw(-log_weights.ravel())
         return Sampled(target.to_draws(positions), seconds, extras={"pareto_k": float(pareto_k)})

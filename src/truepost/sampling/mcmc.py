@@ -40,7 +40,7 @@ def _pymc(target: PymcTarget, frozen: pm.Model, step: Any) -> Runner:
     def start(rng: np.random.Generator) -> dict[str, Array] | None:
         if frozen.discrete_value_vars:  # they take no jitter
             return None
-        return target.as_point(starting_point(target.uncompiled, rng, gradient=step is None))
+        return target.as_initvals(starting_point(target.uncompiled, rng, gradient=step is None))
 
     def sample(request: Request, tune: int | None = None) -> Sampled:
         if step:
@@ -138,7 +138,8 @@ def numpyro_nuts(target: Target) -> Runner:
                 return state, (state.z, state.num_steps, state.diverging)
 
             first = kernel.init(key, NUMPYRO_WARMUP, start)
-            return jax.lax.scan(step, first, length=NUMPYRO_WARMUP + draws)[1]
+            positions, steps, diverging = jax.lax.scan(step, first, length=NUMPYRO_WARMUP + draws)[1]
+            return positions[NUMPYRO_WARMUP:], steps, diverging
 
         start = time.perf_counter()
         compiled = jax.jit(chain).lower(jax.random.PRNGKey(0), target.initial_point).compile()
@@ -148,13 +149,13 @@ def numpyro_nuts(target: Target) -> Runner:
         chain, compile_seconds = compiled_chain(request.draws)
         rng = np.random.default_rng(request.seed)
         start = time.perf_counter()
-        chains = [
+        chains = (
             chain(jax.random.PRNGKey(rng.integers(2**31)), starting_point(target, rng))
             for _ in range(request.chains)
-        ]
+        )
         positions, steps, diverging = (np.array(part) for part in zip(*chains, strict=True))
         seconds, kept = time.perf_counter() - start, np.s_[:, NUMPYRO_WARMUP:]
-        tree = target.to_draws(positions[kept])
+        tree = target.to_draws(positions)
         if isinstance(tree, xr.DataTree):
             stats = {"n_steps": steps, "diverging": diverging}
             tree["sample_stats"] = xr.Dataset(

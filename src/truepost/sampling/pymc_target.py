@@ -35,7 +35,7 @@ class PymcTarget:
     @cached_property
     def uncompiled(self) -> "PymcTarget":
         """The same density, run in Python: quicker for the few calls that find a starting point."""
-        return PymcTarget(self.model, self.names, "FAST_COMPILE")
+        return PymcTarget(self.model, tuple(free.name for free in self.model.free_RVs), "FAST_COMPILE")
 
     @cached_property
     def initial_point(self) -> Array:
@@ -47,9 +47,9 @@ class PymcTarget:
         sizes = [variable.size for variable in self._variable_graphs]
         return int(sum(self.uncompiled._compile(self.model.value_vars, sizes)(*self._point.values())))
 
-    def as_point(self, position: Array) -> dict[str, Array]:
-        """A position as PyMC takes it, by the names of the value variables."""
-        return DictToArrayBijection.rmap(DictToArrayBijection.map(self._point)._replace(data=position))
+    def as_initvals(self, position: Array) -> dict[str, Array]:
+        """The free variables at a position, by name."""
+        return dict(zip(self.uncompiled.names, self.uncompiled._variables(position), strict=True))
 
     def logp(self, position: Any) -> Any:
         if is_jax_array(position):
@@ -112,6 +112,9 @@ class PymcTarget:
     @cached_property
     def _jax_logp(self) -> Callable[[Any], Any]:
         import jax
+
+        if not jax.config.jax_enable_x64:  # the next import would switch it on in mid-trace
+            raise ValueError('a PyMC density needs jax.config.update("jax_enable_x64", True)')
         from pymc.sampling.jax import get_jaxified_graph
 
         logp, flat = self._logp_graph

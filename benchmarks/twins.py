@@ -33,7 +33,9 @@ def tracking(steps, sensor_sd=0.5, gap=None, seed=0):
 def regression(rows=100_000, columns=20):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((rows, columns)) + rng.standard_normal((rows, 1))  # correlations of 0.5
-    return truepost.Regression(X, X @ rng.standard_normal(columns) + rng.standard_normal(rows), noise_sd=1.0)
+    return truepost.Regression(
+        X, X @ rng.standard_normal(columns) + rng.standard_normal(rows), noise_sd=1.0, prior_cov=1.0
+    )
 
 
 def as_usually_written(model):
@@ -54,11 +56,11 @@ def as_usually_written(model):
 
 
 CASES = {
-    "tracking-50": (lambda: tracking(50), 10),
-    "tracking-200": (lambda: tracking(200), 10),
-    "gap-of-50": (lambda: tracking(200, gap=slice(75, 125)), 1),
-    "sharp-sensor": (lambda: tracking(200, sensor_sd=0.005), 1),
-    "regression": (regression, 200),
+    "tracking-50": lambda: tracking(50),
+    "tracking-200": lambda: tracking(200),
+    "gap-of-50": lambda: tracking(200, gap=slice(75, 125)),
+    "sharp-sensor": lambda: tracking(200, sensor_sd=0.005),
+    "regression": regression,
 }
 
 
@@ -68,16 +70,15 @@ def ess_per_second(run, exact):
 
 
 if __name__ == "__main__":
-    print("| case | as usually written | auto | ratio | goal |\n|---|---:|---:|---:|---:|")
+    print("| case | as usually written | auto | ratio |\n|---|---:|---:|---:|")
     chosen = sys.argv[1:] or [*CASES, "tracking-2000"]
     for name in (name for name in chosen if name in CASES):
-        make, goal = CASES[name]
-        model = make()
+        model = CASES[name]()
         exact = truepost.solve(model)
         usual, auto = (
             ess_per_second(runner(m, "nutpie", "auto"), exact) for m in (as_usually_written(model), model)
         )
-        print(f"| {name} | {usual:,.0f} | {auto:,.0f} | {auto / usual:.1f}x | {goal}x |", flush=True)
+        print(f"| {name} | {usual:,.0f} | {auto:,.0f} | {auto / usual:.1f}x |", flush=True)
     if "tracking-2000" in chosen:
         model, start = tracking(2000), time.perf_counter()
         verdict = truepost.validate(model).verdict

@@ -118,9 +118,8 @@ class PymcTarget:
         from pymc.sampling.jax import get_jaxified_graph
 
         logp, flat = self._logp_graph
-        with (
-            jax.ensure_compile_time_eval()
-        ):  # the first call may be inside a trace, which its constants outlive
+        # The first call may be inside a trace, which the graph's constants outlive.
+        with jax.ensure_compile_time_eval():
             function = get_jaxified_graph([flat], [logp])
         return lambda position: function(position)[0]
 

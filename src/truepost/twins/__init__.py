@@ -1,1 +1,1 @@
-"""Each model written a second time. A twin reads the statement and nothing of the closed form."""
+"""Each model written a second time. A twin reads the model and nothing of the closed form."""

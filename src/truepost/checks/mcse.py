@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from truepost.checks import calibration as C
+from truepost.checks import calibration
 from truepost.layout import Array
 
 _TINY = np.finfo(float).tiny
@@ -64,8 +64,11 @@ class SpectrumPrior:
         """The prior comes from expectation-maximisation that is held toward a broad one."""
         spectra, count = _spectra(*examples.shape[:2]), examples.shape[2]
         likelihood = spectra.weigh(spectra.energy(examples), np.ones_like(spectra.prior))[1]
-        learned, prior = count / ((1 + C.PRIOR_SHRINKAGE) * count + C.PRIOR_SERIES), spectra.prior
-        for _ in range(C.LEARNING_STEPS):
+        learned, prior = (
+            count / ((1 + calibration.PRIOR_SHRINKAGE) * count + calibration.PRIOR_SERIES),
+            spectra.prior,
+        )
+        for _ in range(calibration.LEARNING_STEPS):
             shares = prior * (likelihood @ (1 / (prior @ likelihood))) / count
             prior = learned * shares + (1 - learned) * spectra.prior
         return cls(prior, _low_frequency_excess(spectra.energy(whitened), spectra.df))
@@ -79,15 +82,13 @@ class SpectrumPrior:
         # The log of a variance on ν degrees of freedom has a variance of about 2/ν. The second term is the
         # least that a fitted slow mode leaves, however sure the grid is.
         uncertainty = np.einsum("ks,ks,ks->s", weights, log_variance, log_variance)
-        uncertainty = (
-            np.maximum(uncertainty, C.FIT_UNCERTAINTY * np.expm1(log_dependence) / total) + 2 / total
-        )
+        uncertainty = np.maximum(uncertainty, 2 * np.expm1(log_dependence) / total) + 2 / total
         # Where the run has a slow mode, it may lie unseen in a series that looks fast, if chains are few.
         chains, looks_fast = len(series), (1 - log_dependence / (2 * self.excess + _TINY)).clip(0, 1)
-        unseen = min(C.UNSEEN_GAIN * self.excess / chains, 1) * looks_fast**C.LOOKS_FAST
-        df = np.maximum(2 / np.maximum(uncertainty, unseen / (chains + 1) * 2), min(C.LEAST_DF, total))
+        unseen = min(calibration.UNSEEN_GAIN * self.excess / chains, 1) * looks_fast**2
+        df = 2 / np.maximum(uncertainty, unseen / (chains + 1) * 2)
         return Variance(
-            np.exp(centre + C.UNSEEN_INFLATION * unseen / chains),
+            np.exp(centre + calibration.UNSEEN_INFLATION * unseen / chains),
             df,
             np.exp(log_dependence),
             np.exp(centre - log_dependence),
@@ -96,11 +97,11 @@ class SpectrumPrior:
 
 def _low_frequency_excess(energy: Array, df: Array) -> float:
     total = energy.sum(0)
-    if len(df) <= C.LOW_BANDS or not (total**2).any():
+    if len(df) <= calibration.LOW_BANDS or not (total**2).any():
         return 0.0
-    low, count = df[: C.LOW_BANDS].sum(), total.sum() ** 2 / (total**2).sum()
-    ratio = energy[: C.LOW_BANDS].sum() / low / (total.sum() / df.sum())
-    chance = special.chdtri(count * low, C.EXCESS_LEVEL) / (count * low)
+    low, count = df[: calibration.LOW_BANDS].sum(), total.sum() ** 2 / (total**2).sum()
+    ratio = energy[: calibration.LOW_BANDS].sum() / low / (total.sum() / df.sum())
+    chance = special.chdtri(count * low, calibration.EXCESS_LEVEL) / (count * low)
     return float(np.log(max(ratio / chance, 1)))
 
 
@@ -120,15 +121,14 @@ def _spectra(chains: int, batches: int) -> _Spectra:
     df[0] -= 1
 
     # From a mode that barely moves in a whole chain, to one that decays within a batch.
-    decays = np.geomspace(0.5 / batches, 4, C.SLOW_MODE_DECAYS)
+    decays = np.geomspace(0.5 / batches, 4, calibration.SLOW_MODE_DECAYS)
     slow = np.array([np.einsum("fi,fi->f", cosines @ _batch_cov(d, batches), cosines) for d in decays])
     slow /= slow[:, :1]
-    powers = np.array(C.SLOW_MODE_POWERS, float)
+    powers = np.array(calibration.SLOW_MODE_POWERS, float)
     mixed = (1 + powers[:, None, None] * slow) / (1 + powers[:, None, None])
     power = np.vstack([np.ones(batches), slow, *mixed])
-    rarity = np.repeat(powers**-C.POWER_RARITY, C.SLOW_MODE_DECAYS)
-    white, pure, mixture = C.PRIOR_MASSES
-    prior = np.r_[white, np.full(len(decays), pure / len(decays)), mixture * rarity / rarity.sum()]
+    counts = np.array([1, len(slow), len(slow) * len(powers)])
+    prior = np.repeat(calibration.PRIOR_MASSES / counts, counts)
     return _Spectra(cosines, bands, df, bands.sum(1) / (power @ bands.T), prior)
 
 

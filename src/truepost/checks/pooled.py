@@ -1,11 +1,9 @@
 """Averages over many coordinates, which show a small fault that they all share."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from truepost.checks import calibration as C
 from truepost.checks.batch_means import LINEAR, BatchMeans
 from truepost.checks.pairs import step_size
 from truepost.checks.statistics import Statistics, direct
@@ -38,12 +36,7 @@ def pooled(
     summary: Summary, scores: dict[str, Statistics], white: dict[str, Statistics]
 ) -> Iterator[Statistics]:
     exact, everything = summary.exact, np.ones((1, summary.exact.rank))
-    # Here a slow direction's excess over independent draws adds to the variance, however small its share.
-    floor = (summary.white.inverse_ess + 1 / summary.white.draws) * C.POOLED_SD_FLOOR
-    yield replace(
-        white["sd"],
-        floor=np.max([floor, white["sd"].floor, 2 * C.POOLED_SD_FLOOR * summary.white.square_inverse_ess], 0),
-    ).pooled(everything)
+    yield white["sd"].pooled(everything)
     yield white["tails"].pooled(everything)
     if exact.jointly_white:
         yield _radius_spread(summary)

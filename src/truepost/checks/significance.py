@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from truepost.checks import calibration as C
-from truepost.checks import statistics
+from truepost.checks import calibration, statistics
 from truepost.checks.batch_means import LINEAR, SQUARE
 from truepost.checks.mcse import Variance
 from truepost.checks.pooled import pooled
@@ -38,15 +37,17 @@ def standard_error(variance: Variance, spread: Array, floor: Array) -> Array:
     below 1 inflates the variance. One above 1 raises the floor, which offsets the skew of a mean square.
     """
     # Where the batches are independent, the lower power is that of a χ² variable's lower tail.
-    inflated = variance.value / spread.clip(C.LEAST_SPREAD, 1) ** (
-        2 - C.INDEPENDENT_RELIEF / np.maximum(variance.dependence, 1) ** 2
+    inflated = variance.value / spread.clip(calibration.LEAST_SPREAD, 1) ** (
+        2 - calibration.INDEPENDENT_RELIEF / np.maximum(variance.dependence, 1) ** 2
     )
     return np.sqrt(np.maximum(inflated, floor * np.maximum(spread, 1) ** 2))
 
 
 def t_tests(summary: Summary, alpha: float, widening: float) -> list[Rejection]:
     families = list(_families(summary))
-    total = sum(weight for _, _, weight in families) / (1 - C.CHERNOFF_SHARE - C.CHAIN_MEANS_SHARE)
+    total = sum(weight for _, _, weight in families) / (
+        1 - calibration.CHERNOFF_SHARE - calibration.CHAIN_MEANS_SHARE
+    )
     found = _stray_chains(summary, alpha) if summary.draws.chains > 1 else []
     for family, whitened, weight in families:
         factor, value = (family.chosen_from or len(family.subjects)) * total / weight, family.value
@@ -86,8 +87,8 @@ def _stray_chains(summary: Summary, alpha: float) -> list[Rejection]:
     entries, centre = live[chosen], means[:, None, chosen]
     linear, square = (moments.batches.means[..., part * moments.size + entries] for part in (LINEAR, SQUARE))
     variance, df, *_ = summary.spectra.even.variance(square - 2 * centre * linear + centre**2)
-    factor, bias = 2 * means.size / C.CHAIN_MEANS_SHARE, summary.scores.rounding.bias[entries]
-    margin = -special.stdtrit(df, min(alpha * C.CHAIN_MEANS_SHARE, 0.01) / 2) * np.sqrt(variance)
+    factor, bias = 2 * means.size / calibration.CHAIN_MEANS_SHARE, summary.scores.rounding.bias[entries]
+    margin = -special.stdtrit(df, min(alpha * calibration.CHAIN_MEANS_SHARE, 0.01) / 2) * np.sqrt(variance)
     lacking = (1 - moments.square[entries] + (centre**2).mean((0, 1))).clip(0) + margin + bias
     p_values = 2 * special.ndtr(-(np.abs(worst[chosen]) - bias) / np.sqrt(lacking)) * factor
     found = zip(entries, worst[chosen], p_values, strict=True)
@@ -100,18 +101,18 @@ def _families(summary: Summary) -> Iterator[tuple[Statistics, bool, float]]:
     """Each family, whether it is in whitened coordinates, and its share of alpha."""
     exact = summary.exact
     scores, white = _of_frame(summary.scores), _of_frame(summary.white)
-    factor = 1 if exact.is_gaussian else C.NORMAL_SCORE_FACTOR
+    factor = 1 if exact.is_gaussian else calibration.NORMAL_SCORE_FACTOR
     for kind, family in scores.items():
-        yield family, False, factor * C.ENTRY_WEIGHTS[kind]
+        yield family, False, factor * calibration.ENTRY_WEIGHTS[kind]
     if not exact.is_gaussian and len(summary.entries.live):
-        yield statistics.means(summary.entries), False, C.ENTRY_WEIGHTS["mean"]
+        yield statistics.means(summary.entries), False, calibration.ENTRY_WEIGHTS["mean"]
     if exact.layout.size > 1 or not exact.is_gaussian:
-        yield from ((family, True, C.WHITENED_WEIGHTS[kind]) for kind, family in white.items())
+        yield from ((family, True, calibration.WHITENED_WEIGHTS[kind]) for kind, family in white.items())
     if exact.scalars:
-        yield statistics.hyperparameter_tails(summary), True, C.HYPERPARAMETER_WEIGHT
+        yield statistics.hyperparameter_tails(summary), True, calibration.HYPERPARAMETER_WEIGHT
     if exact.rank > 1:
         pools = [family for family in pooled(summary, scores, white) if len(family.subjects)]
-        weight = C.POOLED_WEIGHT * exact.rank / (exact.rank + C.POOLED_HALF_RANK)
+        weight = calibration.POOLED_WEIGHT * exact.rank / (exact.rank + calibration.POOLED_HALF_RANK)
         yield from ((family, True, weight / len(pools)) for family in pools)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from truepost.checks import calibration as C
+from truepost.checks import calibration
 from truepost.checks.batch_means import (
     ABSOLUTE,
     LINEAR,
@@ -109,9 +109,10 @@ def square_floor(frame: Frame) -> Array:
     batches = frame.moments.series(LINEAR)[..., 0].size
     fast_part = (1 - frame.inverse_ess / frame.mean.dependence * batches).clip(0, 1)
     low = (
-        C.LOW_SQUARE_FLOOR
+        calibration.LOW_SQUARE_FLOOR
         * frame.inverse_ess
-        * np.fmax(frame.cautious_inverse_ess / frame.inverse_ess, 1) ** (fast_part * C.LOW_SQUARE_POWER)
+        * np.fmax(frame.cautious_inverse_ess / frame.inverse_ess, 1)
+        ** (fast_part * calibration.LOW_SQUARE_POWER)
     )
     return np.maximum(np.where(frame.moments.square > 1, frame.cautious_inverse_ess, low), 2 / frame.draws)
 
@@ -120,23 +121,16 @@ def tails(frame: Frame) -> Statistics:
     """The part of -|x| that x² does not explain: a kurtosis whose own tails are light (Geary)."""
     sd = math.sqrt(1 - 3 / math.pi)
     terms = {ABSOLUTE: -1 / sd, SQUARE: MEAN_ABSOLUTE / 2 / sd}
-    floor = np.maximum(
-        np.maximum(frame.cautious_inverse_ess * C.TAILS_FLOOR, frame.square_inverse_ess), 1 / frame.draws
-    )
-    return _of_each("tails", frame, terms, MEAN_ABSOLUTE / 2 / sd, floor, _two_sided(frame.moments.square))
+    floor = np.maximum(frame.square_inverse_ess, 1 / frame.draws)
+    return _of_each("tails", frame, terms, MEAN_ABSOLUTE / 2 / sd, floor, np.maximum(frame.moments.square, 1))
 
 
 def skews(frame: Frame) -> Statistics:
     """The part of x|x| that x does not explain."""
     sd = math.sqrt(3 - 8 / math.pi)
     terms = {SIGNED_SQUARE: 1 / sd, LINEAR: -2 * MEAN_ABSOLUTE / sd}
-    floor = np.maximum(frame.cautious_inverse_ess * C.SKEW_FLOOR, 1 / frame.draws)
-    return _of_each("skew", frame, terms, 0, floor, _two_sided(frame.moments.square))
-
-
-def _two_sided(square: Array) -> Array:
-    """A shape statistic also moves when the scale is off in either direction, which the sds' tests judge."""
-    return np.maximum(square, C.TWO_SIDED / square.clip(1e-3))
+    floor = np.maximum(frame.cautious_inverse_ess * calibration.SKEW_FLOOR, 1 / frame.draws)
+    return _of_each("skew", frame, terms, 0, floor, np.maximum(frame.moments.square, 1))
 
 
 def pairs(frame: Frame, screened: bool = False) -> Statistics:
@@ -154,7 +148,7 @@ def pairs(frame: Frame, screened: bool = False) -> Statistics:
         [PRODUCT * moments.size + kept, SQUARE * moments.size + first, SQUARE * moments.size + second]
     )
     weights = np.array([np.ones_like(r), -r / 2, -r / 2]) / (1 - r**2)
-    slow = np.maximum(frame.cautious_inverse_ess, C.PAIR_SQUARE * frame.square_inverse_ess)[[first, second]]
+    slow = frame.cautious_inverse_ess[[first, second]]
     product = moments.batches.overall[columns[0]]
     return Statistics(
         "pair",
@@ -163,7 +157,7 @@ def pairs(frame: Frame, screened: bool = False) -> Statistics:
         weights,
         np.zeros_like(r),
         floor=np.maximum(
-            np.maximum(np.sqrt(slow.prod(0)), r**2 * slow.max(0)) * C.PAIR_FLOOR, 1 / frame.draws
+            np.maximum(np.sqrt(slow.prod(0)), r**2 * slow.max(0)) * calibration.PAIR_FLOOR, 1 / frame.draws
         ),
         spread=((moments.square[first] + moments.square[second]) / 2 - r * product) / (1 - r**2),
         bias=(frame.rounding.bias[first] + frame.rounding.bias[second]) / (1 - r**2),
@@ -179,7 +173,7 @@ def hyperparameter_tails(summary: Summary) -> Statistics:
     return direct(
         "hyperparameter tail",
         BatchMeans((shares.means - level) / np.sqrt(level * (1 - level)), shares.sizes),
-        floor=np.maximum(white.cautious_inverse_ess[each] * C.TAIL_SHARE_FLOOR, 1 / white.draws),
+        floor=np.maximum(white.cautious_inverse_ess[each] * calibration.TAIL_SHARE_FLOOR, 1 / white.draws),
         spread=np.sqrt(shares.overall / level),
         bias=white.rounding.noise[each],
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truepost.checks import calibration as C
+from truepost.checks import calibration
 from truepost.checks.batch_means import (
     LINEAR,
     SQUARE,
@@ -85,7 +85,7 @@ def summarise(
         return SpectrumPrior.learn(np.concatenate(examples, axis=2), whitened)
 
     odd, even = learn(LINEAR), learn(SQUARE)
-    spectra = SpectrumPriors(odd, replace(even, excess=max(odd.excess * C.SHARE_EXCESS, even.excess)))
+    spectra = SpectrumPriors(odd, replace(even, excess=max(odd.excess, even.excess)))
     total, regular = draws.total, live[marginals.regular[live]]
     entry_frame = score_frame = _frame(spectra, entries, rounding.entries, regular, correlation, total)
     if scores is not entries:
@@ -126,7 +126,7 @@ def _frame(
     # shortfall is beyond chance, and only so far as the batches are seen to depend on each other.
     shortfall = 1 - moments.sd**2 - np.sqrt(np.maximum(inverse_ess, 2 / draws))
     cautious = np.clip(
-        np.fmin(C.SHORTFALL * shortfall, inverse_ess * mean.dependence**C.SHORTFALL_CAP), inverse_ess, most
+        np.fmin(shortfall, inverse_ess * mean.dependence**calibration.SHORTFALL_CAP), inverse_ess, most
     )
     return Frame(
         moments, rounding, live, correlation, draws, mean, square, inverse_ess, cautious, square_inverse_ess

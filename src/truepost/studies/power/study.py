@@ -23,7 +23,7 @@ from truepost.studies.power.targets import posterior
 
 ALPHA = 0.01
 STRICT_ALPHA = 1e-4
-_REPEATS_A_CELL = 250
+_REPEATS_A_CELL = 1000
 
 
 @dataclass(frozen=True)

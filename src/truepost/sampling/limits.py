@@ -1,4 +1,4 @@
-"""The largest runs that truepost takes on. Within these limits a run and its check fit in 6 GB."""
+"""The largest runs that truepost takes on. The limits are set for a machine with 6 GB."""
 
 MAX_NUMBERS = 100_000_000
 # A library also stores its warm-up, and its statistics of each step, which take the room of so many entries.

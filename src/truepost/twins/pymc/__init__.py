@@ -14,7 +14,7 @@ from truepost.twins.pymc.tuned.trajectory import knotted_trajectory
 Parameterisation = Literal["auto", "centred", "non-centred"]
 PARAMETERISATIONS: tuple[Parameterisation, ...] = get_args(Parameterisation)
 
-# Within these limits a twin fits in 6 GB.
+# Set for a machine with 6 GB.
 LIMITS = {
     "coefficients": 3000,
     "numbers in X": 50_000_000,

@@ -195,6 +195,13 @@ def test_a_reader_that_has_left_changes_no_status(stream, model, status):
     assert run.returncode == status
 
 
+def test_check_says_what_it_left_out(command):
+    np.savez("part.npz", theta=truepost.solve(truepost.load("line-conjugate")).sample((4, 500), 1)["theta"])
+    assert "for theta only" in command("check part.npz --model line-conjugate")[1]
+    result = json.loads(command("check part.npz --model line-conjugate --json")[1])
+    assert result["coverage"]["left_out"] == ["noise_sd"]
+
+
 def test_compare_runs_on_a_dask_cluster_and_resumes_without_it(command):
     distributed = pytest.importorskip("distributed")
     with distributed.LocalCluster(

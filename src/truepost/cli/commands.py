@@ -64,7 +64,7 @@ def check(arguments: Namespace) -> Answer:
     if any(len(pair) != 2 for pair in pairs):
         raise ValueError(f"--name takes THEIRS=OURS, as in beta=theta; got {arguments.name}")
     model, draws = load(arguments.model), truepost.read_draws(*arguments.files)
-    names: dict[str, Any] = {theirs: ours or None for theirs, ours in pairs}
+    names = {theirs: ours or None for theirs, ours in pairs}
     result = truepost.check(draws, truepost.solve(model), arguments.alpha, arguments.tolerance, names=names)
     result = replace(result, name=model.name, model=model)
     closing = []

@@ -9,9 +9,7 @@ from dataclasses import dataclass, replace
 from importlib.resources import files
 from typing import Any
 
-from truepost.markup import Code, Element, Heading, Markdown, Paragraph, escaped, printable, renderer  # noqa: F401
-from truepost.markup import Element as Block  # noqa: F401
-from truepost.markup import TextTable as Table  # noqa: F401
+from truepost.markup import Element, Heading, escaped, printable, renderer
 
 HTML_FILE, MARKDOWN_FILE, FIGURE_FOLDER = "index.html", "report.md", "figures"
 # Tells a file of ours, which a new report may replace, from the user's own.

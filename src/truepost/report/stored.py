@@ -14,7 +14,6 @@ from truepost.layout import Array, Indices
 from truepost.report.folder import JSON_FILE
 from truepost.results import Diagnostics, Result
 from truepost.results.model_summary import ModelSummary
-from truepost.results.strict_json import plain  # noqa: F401
 
 FORMAT_VERSION = 2
 MAX_RESULTS_BYTES = 2**30

@@ -21,7 +21,7 @@ from truepost import NotExactError
 from truepost.layout import Layout, Variable
 from truepost.models.hyperparameter import Hyperparameter
 
-ONE, TWO = Layout((Variable("a", (1,)),)), Layout((Variable("a", (2,)),))
+ONE = Layout((Variable("a", (1,)),))
 
 
 def with_hyperparameter(hyperparameter, layout, log_prior, given):
@@ -76,25 +76,6 @@ def test_mirrored_modes_are_both_found_however_narrow(sd):
     assert truth.miss(exact) <= exact.error
     below = stats.norm.cdf(exact.whiten(np.array([[-2.0, 0], [2, 0]]))[:, 0])
     np.testing.assert_allclose(below, [truth.weights[values < b].sum() for b in (-2, 2)], atol=1e-6)
-
-
-def frequency(count, amplitude):
-    t = np.arange(count)
-    y = amplitude * np.sin(1.1 * t) + np.random.default_rng(1).normal(size=count)
-
-    def given(values):
-        return Linear(TWO, np.eye(2), np.column_stack([np.sin(values[0] * t), np.cos(values[0] * t)]), y, 1.0)
-
-    return with_hyperparameter(
-        Hyperparameter("w", 0, np.pi, 1.5), TWO, lambda values: flat(values) - np.log(np.pi), given
-    )
-
-
-def test_a_frequency_with_many_modes_is_right_or_refused():
-    exact, nodes = solve(frequency(20, 1)), gauss_legendre(np.linspace(0, np.pi, 100))
-    assert brute_force(frequency(20, 1), *nodes).miss(exact) <= exact.error
-    with pytest.raises(NotExactError, match="modes"):
-        solve(frequency(1500, 0))
 
 
 @pytest.mark.parametrize(

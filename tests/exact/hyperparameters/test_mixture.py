@@ -9,12 +9,13 @@ from hyperparameter_oracles import (
     half_cauchy,
     one_way,
     one_way_given,
-    schools,
     solve,
 )
+from pymc_models import build, centred_schools, non_centred_schools
 from scipy import stats
 from scipy.special import logsumexp
 
+import truepost
 from truepost import NotExactError
 from truepost.layout import Layout, Variable
 from truepost.models.hyperparameter import Hyperparameter
@@ -64,7 +65,7 @@ def test_each_draw_is_whitened_given_its_own_hyperparameters(two):
 
 
 def test_draws_have_the_stated_moments():
-    exact = solve(schools())
+    exact = truepost.solve(build(centred_schools))
     shifts = exact.layout.flatten(exact.sample(100_000, seed=1)) - exact.flat_mean
     for terms, expected in ((shifts, 0), (shifts * shifts[:, :1], exact.cov()[0])):
         # Five standard errors on twenty moments: a false alarm once in 80,000 seeds.
@@ -83,14 +84,15 @@ def test_hyperparameters_outside_their_support_and_far_inside_it(two):
 
 
 def test_a_marginal_with_the_hyperparameters_stays_jointly_white():
-    exact = solve(schools())
-    for names in (["tau"], ["tau", "theta"], ["mu", "tau"]):
+    exact = truepost.solve(build(non_centred_schools))
+    for names in (["tau"], ["tau", "theta"], ["mu", "tau"], ["mu", "tau", "theta"]):
         part = exact.marginal(names)
         layout, indices = exact.layout.select(names)
         white = part.whiten(layout.flatten(exact.sample(4000, seed=3)))
         assert part.jointly_white
         assert stats.kstest((white**2).sum(1), stats.chi2(layout.size).cdf).pvalue > 1e-5
         np.testing.assert_allclose(part.cov(), exact.cov_block(indices), rtol=1e-9)
+        np.testing.assert_allclose(part.whiten(part.unwhiten(white)), white, atol=1e-6)
 
 
 def test_a_marginal_without_a_hyperparameter_goes_entry_by_entry(two):

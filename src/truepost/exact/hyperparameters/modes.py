@@ -22,7 +22,7 @@ RANGE = 14.0
 PRIOR_POINTS, MAX_POINTS = (12, 2048), 150_000
 # A likelihood with this many peaks on a line oscillates. It is then resolved wherever the log prior is less
 # than PRIOR_DEPTH below its typical value.
-FEWEST_PEAKS, POINTS_A_PERIOD, PRIOR_DEPTH = 4, 3.5, 30.0
+FEWEST_PEAKS, POINTS_A_PERIOD, PRIOR_DEPTH = 4, 3, 30.0
 MAX_CLIMBS, MAX_CLIMB_STEPS, MAX_CLIMB_DISTANCE = 4, 150, 120.0
 # Below this depth nothing adds to a moment, however broad it is and however far away.
 NEGLIGIBLE_DEPTH = 100.0
@@ -288,7 +288,9 @@ def _too_wide(points: Array, lines: Array) -> np.ndarray:
     peaks, is_known = points[1:-1][is_peak[line]], np.isfinite(lines[line])
     if len(peaks) < FEWEST_PEAKS:
         return np.zeros(len(points) - 1, bool)
-    periods = np.interp((points[1:] + points[:-1]) / 2, (peaks[1:] + peaks[:-1]) / 2, np.diff(peaks))
+    # Points too far apart may show a long period by chance, so each takes the shortest near it.
+    shortest = np.lib.stride_tricks.sliding_window_view(np.pad(np.diff(peaks), 2, "edge"), 5).min(1)
+    periods = np.interp((points[1:] + points[:-1]) / 2, (peaks[1:] + peaks[:-1]) / 2, shortest)
     return (np.diff(points) > periods / POINTS_A_PERIOD) & (is_known[1:] | is_known[:-1])
 
 

@@ -35,6 +35,8 @@ class Limits(NamedTuple):
 LIMITS = {1: Limits(1e-5, 1e-11, 50_000, 6, 3), 2: Limits(1e-4, 1e-8, 150_000, 2, 1)}
 # The first step and the scale, in sds at the mode, and the longest first step in u.
 STEP, SCALE, LONGEST_STEP = 0.35, 3.0, 0.2
+# A mode with less than this share of any moment can do with twice the step.
+LIGHT = 1e-3
 MAX_ATTEMPTS = 4
 EPS = np.finfo(float).eps
 
@@ -146,7 +148,8 @@ class _Trapezoid:
         centre, matters = heaviest.point, shares > self.limits.error / 100
         offsets = np.abs(points[matters] - centre)
         scale = np.maximum(SCALE * heaviest.sd, offsets.max(0))
-        step = (np.minimum(STEP * widths[matters], LONGEST_STEP) / np.hypot(scale, offsets)).min(0)
+        widths = widths[matters] * np.where(shares[matters, None] < LIGHT, 2, 1)
+        step = (np.minimum(STEP * widths, LONGEST_STEP) / np.hypot(scale, offsets)).min(0)
         self.lattice = Lattice(centre, scale, step)
         self.origin = density.with_moments(centre[None])[1][0]
 

@@ -10,14 +10,14 @@ from truepost.errors import NotExactError
 from truepost.exact.hyperparameters.density import UNSOLVABLE, ConditionalGaussian, batches
 from truepost.exact.hyperparameters.mixture import Mixture
 from truepost.exact.hyperparameters.priors import noise_density
-from truepost.exact.readings import independent_readings
 from truepost.exact.routes import solve_known
 from truepost.kernels import batched_smoother
 from truepost.kernels.batched_smoother import Chain, ScaledModel
+from truepost.kernels.decorrelate import decorrelate
 from truepost.layout import Array, Indices
 from truepost.linalg import root, root_inverse
 from truepost.models.trajectory import Trajectory
-from truepost.posterior.base import Posterior, white_logpdf
+from truepost.posterior.base import Posterior
 
 # How closely the batched smoother must agree with the one that measures its error, in posterior sds.
 AGREEMENT = 1e-6
@@ -36,7 +36,7 @@ def solve_trajectory(model: Trajectory, method: str | None = None) -> "Trajector
     plain = density(ConditionalGaussian(partial(_solve_given, model, method)))
     if method is not None:
         plain.conditional.at(plain.constrain(plain.typical))  # Refuses a wrong name.
-    elif (scaled := _scaled(model)).noise_sd.all():
+    elif (scaled := scaled_model(model)).noise_sd.all():
         # The batched smoother has no guard against rounding, so the plain solver has the last word.
         with suppress(NotExactError):
             posterior = integrated(model.layout, density(TrajectoryConditional(model, scaled)))
@@ -124,48 +124,20 @@ class TrajectoryConditional(ConditionalGaussian):
         return cov
 
     def whiten(self, values: Array, flat: Array, out: Array) -> None:
+        """w[k] = R[k] G[k]⁺ (x[k] - F[k] x[k-1] - c[k]) / q"""
+        inverses = root_inverse(self._scaled.G)[self._stack_index]
         for part, chain in self._chains(values):
-            np.copyto(
-                out[part], self._white(chain, flat[part]), where=np.isfinite(chain.log_evidence)[:, None]
-            )
+            x = np.ascontiguousarray(flat[part].T).reshape(chain.c.shape)
+            noise = x - chain.c
+            noise[1:] = (noise[1:] - np.einsum("kijl,kjl->kil", chain.F[1:], x[:-1])) / chain.q
+            w = np.einsum("kijl,kjl->kil", chain.R, inverses.mT @ noise)
+            np.copyto(out[part], w[self._is_noisy].T, where=np.isfinite(chain.log_evidence)[:, None])
 
     def unwhiten(self, values: Array, white: Array, out: Array) -> None:
         for part, chain in self._chains(values):
             w = np.zeros_like(chain.c)
             w[self._is_noisy] = white[part].T
             out[part] = batched_smoother.states(chain, w).reshape(self._size, -1).T
-
-    def logpdf(self, values: Array, flat: Array) -> Array:
-        logs = np.empty(len(values))
-        for part, chain in self._chains(values):
-            logs[part] = white_logpdf(self._white(chain, flat[part])) + self._log_det(chain)
-        return logs - self._log_volume
-
-    def _white(self, chain: Chain, flat: Array) -> Array:
-        """w[k] = R[k] G[k]⁺ (x[k] - F[k] x[k-1] - c[k]) / q, the inverse of the chain."""
-        x = np.ascontiguousarray(flat.T).reshape(chain.c.shape)
-        noise = x - chain.c
-        noise[1:] = (noise[1:] - np.einsum("kijl,kjl->kil", chain.F[1:], x[:-1])) / chain.q
-        e = np.einsum("kij,kil->kjl", self._G_inverses, noise)
-        return np.einsum("kijl,kjl->kil", chain.R, e)[self._is_noisy].T
-
-    def _log_det(self, chain: Chain) -> Array:
-        """Of the map to w from the process noise, which gives x by a linear map that no sd changes."""
-        return np.log(np.einsum("kiil->kil", chain.R)[self._is_noisy]).sum(0) - self._is_noisy[
-            1:
-        ].sum() * np.log(chain.q)
-
-    @cached_property
-    def _log_volume(self) -> float:
-        """Of that fixed map, as the plain solver finds it."""
-        given, (_, chain) = self.at_mode, next(self._chains(self.mode[None]))
-        return float(
-            white_logpdf(np.zeros(given.rank)) + self._log_det(chain)[0] - given.flat_logpdf(given.flat_mean)
-        )
-
-    @cached_property
-    def _G_inverses(self) -> Array:
-        return root_inverse(self._scaled.G)[self._stack_index]
 
     def _chains(self, values: Array, more_entries: int = 0) -> Iterator[tuple[slice, Chain]]:
         """A batch at a time, where the caller holds `more_entries` for each value."""
@@ -182,9 +154,9 @@ def _solve_given(model: Trajectory, method: str | None, value: Array) -> Posteri
     return solve_known(model.given(**dict(zip(model.unknowns, value, strict=True))), method)
 
 
-def _scaled(model: Trajectory) -> ScaledModel:
+def scaled_model(model: Trajectory) -> ScaledModel:
     A, u, Q, C, d, R = model.stacks
-    y, C, noise_sd = independent_readings(model.y - d, C, R)
+    y, C, noise_sd = decorrelate(model.y - d, C, R)
     A, u = np.concatenate([np.zeros((1, *A.shape[1:])), A]), np.vstack([model.initial_mean, u])
     G = np.concatenate([root(model.initial_cov)[None], root(Q)])
     # Copies give every model's arrays one type, since a kernel is compiled anew for each.

@@ -1,0 +1,64 @@
+"""The batched smoother against the one that solves a value at a time."""
+
+import numpy as np
+import pytest
+
+import truepost
+from truepost.exact.hyperparameters.density import ConditionalGaussian
+from truepost.exact.hyperparameters.trajectory import TrajectoryConditional, scaled_model
+
+SD = {"prior": "half-normal", "scale": 1}
+
+
+def random_model(rng):
+    """With gaps, correlated sensors, singular noises, and matrices that may vary by step."""
+    steps, n, m = rng.integers(1, 12), rng.integers(1, 4), rng.integers(1, 3)
+
+    def matrix(count, *shape):
+        return rng.normal(size=(count, *shape) if count > 1 and rng.random() < 0.5 else shape)
+
+    def cov(factor):
+        return factor @ factor.mT
+
+    y = np.where(rng.random((steps, m)) < 0.2, np.nan, rng.normal(size=(steps, m)))
+    return truepost.Trajectory(
+        y,
+        0.7 * matrix(steps - 1, n, n),
+        SD | {"times": cov(matrix(steps - 1, n, rng.integers(1, n + 1)))},
+        matrix(steps, m, n),
+        SD | {"times": cov(matrix(steps, m, m + 1))},
+        rng.normal(size=n),
+        cov(rng.normal(size=(n, rng.integers(1, n + 1)))),
+        matrix(steps - 1, n),
+        matrix(steps, m),
+    )
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_batch_equals_one_solve_after_another(seed):
+    rng = np.random.default_rng(seed)
+    model, values, weights = random_model(rng), np.exp(rng.normal(size=(3, 2))), np.array([0.2, 0.3, 0.5])
+    batched = TrajectoryConditional(model, scaled_model(model))
+    plain, size = ConditionalGaussian(batched.at), model.layout.size - 2
+    logs, means, sds = plain.moments(values)
+    np.testing.assert_allclose(batched.log_integrals(values), logs, atol=1e-9)
+    np.testing.assert_allclose(np.column_stack(batched.moments(values)), np.c_[logs, means, sds], atol=1e-8)
+    cov, pairs = plain.mean_cov(values, weights), rng.integers(size, size=(2, 50))
+    np.testing.assert_allclose(batched.mean_cov(values, weights), cov, atol=1e-8)
+    np.testing.assert_allclose(batched.mean_pair_cov(values, weights, *pairs), cov[*pairs], atol=1e-8)
+
+    white = rng.normal(size=(3, plain.at(values[0]).rank))
+    flat, (ours, theirs) = np.empty((3, size)), np.empty((2, *white.shape))
+    batched.unwhiten(values, white, flat)
+    batched.whiten(values, flat, ours)
+    plain.whiten(values, flat, theirs)
+    np.testing.assert_allclose(ours, white, atol=1e-7)
+    # Two whitenings differ by a rotation.
+    np.testing.assert_allclose((theirs**2).sum(1), (white**2).sum(1), rtol=1e-6)
+
+
+def test_a_model_that_costs_the_batch_its_digits_is_still_right():
+    y = np.random.default_rng(1).integers(-99, 99, 10) / 64
+    near, far = (truepost.solve(truepost.Trajectory(y + c, 1, SD, 1, 1, c, 9)) for c in (0, 2.0**40))
+    np.testing.assert_allclose(far.flat_sd, near.flat_sd, rtol=1e-5)
+    assert far.log_evidence == pytest.approx(near.log_evidence, abs=1e-5)

@@ -9,7 +9,7 @@ It is the square-root information filter (Bierman, Factorization Methods for Dis
     [ q S Gᵀ  S A   b - S u ]   to   [ 0  S'  b' ]
 
 so that R e[k] + W x[k-1] - a = w[k] is N(0, I) given all the data, and S', b' are the information on x[k-1].
-Neither A nor G is inverted, so both may be singular. Observations must have noise.
+Neither A nor G is inverted, so both may be singular. Each noise_sd must be positive.
 """
 
 import math

@@ -5,7 +5,7 @@ import pytest
 
 import truepost
 from truepost.exact.hyperparameters.density import ConditionalGaussian
-from truepost.exact.hyperparameters.trajectory import TrajectoryConditional, scaled_model
+from truepost.exact.hyperparameters.trajectory import TrajectoryConditional
 
 SD = {"prior": "half-normal", "scale": 1}
 
@@ -34,12 +34,24 @@ def random_model(rng):
     )
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_a_batch_equals_one_solve_after_another(seed):
-    rng = np.random.default_rng(seed)
-    model, values, weights = random_model(rng), np.exp(rng.normal(size=(3, 2))), np.array([0.2, 0.3, 0.5])
-    batched = TrajectoryConditional(model, scaled_model(model))
-    plain, size = ConditionalGaussian(batched.at), model.layout.size - 2
+Y = np.where(np.arange(16) % 5 == 2, np.nan, np.random.default_rng(0).normal(size=16)).reshape(8, 2)
+WITHOUT_NOISE = [
+    truepost.Trajectory(Y[:, 0], [[1, 1], [0, 1]], SD | {"times": [0, 1]}, [1, 0], 0, 0, 9),
+    truepost.Trajectory(
+        Y[:, 0], [[0.5, 1], [0, 0]], SD | {"times": np.outer([1, 0.4], [1, 0.4])}, [1, 0], 0, 0, 9
+    ),
+    truepost.Trajectory(Y, 0.9 * np.eye(2), SD, [[1, 0.3], [0.7, 1]], SD | {"times": [0, 1]}, 0, 9),
+]
+
+
+@pytest.mark.parametrize(
+    "model", [random_model(np.random.default_rng(seed)) for seed in range(20)] + WITHOUT_NOISE
+)
+def test_a_batch_equals_one_solve_after_another(model):
+    rng = np.random.default_rng(1)
+    values, weights = np.exp(rng.normal(size=(3, len(model.unknowns)))), np.array([0.2, 0.3, 0.5])
+    batched = TrajectoryConditional(model, np.ones(len(model.unknowns)))
+    plain, size = ConditionalGaussian(batched.at), model.layout.size - len(model.unknowns)
     logs, means, sds = plain.moments(values)
     np.testing.assert_allclose(batched.log_integrals(values), logs, atol=1e-9)
     np.testing.assert_allclose(np.column_stack(batched.moments(values)), np.c_[logs, means, sds], atol=1e-8)
@@ -55,10 +67,12 @@ def test_a_batch_equals_one_solve_after_another(seed):
     np.testing.assert_allclose(ours, white, atol=1e-7)
     # Two whitenings differ by a rotation.
     np.testing.assert_allclose((theirs**2).sum(1), (white**2).sum(1), rtol=1e-6)
+    np.testing.assert_allclose(batched.logpdf(values, flat), plain.logpdf(values, flat), atol=1e-6)
 
 
 def test_a_model_that_costs_the_batch_its_digits_is_still_right():
     y = np.random.default_rng(1).integers(-99, 99, 10) / 64
     near, far = (truepost.solve(truepost.Trajectory(y + c, 1, SD, 1, 1, c, 9)) for c in (0, 2.0**40))
-    np.testing.assert_allclose(far.flat_sd, near.flat_sd, rtol=1e-5)
+    # The means at the nodes are themselves rounded to float64.
+    np.testing.assert_allclose(far.flat_sd, near.flat_sd, atol=np.spacing(2.0**40))
     assert far.log_evidence == pytest.approx(near.log_evidence, abs=1e-5)

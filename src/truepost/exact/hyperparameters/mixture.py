@@ -137,8 +137,9 @@ class Mixture(Posterior):
         _, (mean,), (sd,) = self.density.conditional.moments(value[None])
         rounding, scale = 16 * np.spacing(np.abs(mean)), self.flat_sd[self.x_indices]
         miss = np.maximum(np.abs(mean - reference.flat_mean) - rounding, np.abs(sd - reference.flat_sd))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return float(np.where(miss <= 0, 0, miss / scale).max())
+        varies = (scale > 0) | (reference.flat_sd > 0)
+        with np.errstate(divide="ignore"):
+            return float((miss[varies] / scale[varies]).max(initial=0))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self.layout.names)}; error about {self.error:.0e} sd)"

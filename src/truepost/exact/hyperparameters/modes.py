@@ -18,8 +18,8 @@ from truepost.layout import Array, Indices
 
 # The searches reach this far past the first mode and the prior's typical value: a factor of a million.
 RANGE = 14.0
-# The fewest and the most points an axis that cover the prior at first, and the most that a search spends.
-PRIOR_POINTS, MAX_POINTS = (12, 2048), 150_000
+# The fewest and the most points an axis that cover the prior at first.
+PRIOR_POINTS = 12, 2048
 # A likelihood with this many peaks on a line oscillates. It is then resolved wherever the log prior is less
 # than PRIOR_DEPTH below its typical value.
 FEWEST_PEAKS, POINTS_A_PERIOD, PRIOR_DEPTH = 4, 3, 30.0
@@ -34,6 +34,10 @@ PATIENCE = 2
 MAX_WIDTH = 2.0
 # A tail that falls more slowly than this, in log density per unit, counts as one that does not fall.
 FLAT_SLOPE = 0.02
+
+
+class DivergenceError(NotExactError):
+    """The posterior's mass, or one of its first two moments, is infinite."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +108,7 @@ def subdivide(density: MarginalDensity, axes: list[Array], mode: Mode) -> Ridges
     best, top, allowance = mode.point, mode.height, 3 * len(places) + 1000
     while len(places):
         wanted, owner = distinct_rows((places + stencil[:, None] * spacings).reshape(-1, k))
-        if (spent := spent + len(wanted)) > MAX_POINTS or spacings.min() < 2.0**-40:
+        if (spent := spent + len(wanted)) > _budget(density) or spacings.min() < 2.0**-40:
             raise _unresolved(density)
         points = np.column_stack([np.interp(wanted[:, i], range(len(axes[i])), axes[i]) for i in range(k)])
         heights = density(points)[owner].reshape(2 * k + 1, -1)
@@ -190,7 +194,7 @@ def refuse_heavy_tails(density: MarginalDensity, modes: Sequence[Mode], label: C
             inner, outer = np.log((means[pair] - mean) ** 2 + sds[pair] ** 2 + floor)
             worst = int(np.argmax(outer - inner))
             if (growth := outer[worst] - inner[worst]) >= falls[i]:
-                raise NotExactError(
+                raise DivergenceError(
                     f"the posterior {'mean' if growth / 2 >= falls[i] else 'variance'} of {label(worst)} "
                     f"does not exist: the tail is too heavy as {_heading(density, rays[i])}. "
                     "A prior with a lighter tail, such as a half-normal, would give it one"
@@ -205,6 +209,11 @@ def refuse_perfect_fit(density: MarginalDensity, mode: Mode) -> None:
     _, (mean,), (sd,) = density.with_moments(mode.point[None])
     if ((sd > 0) & (sd < 16 * np.finfo(float).eps * np.abs(mean))).any():
         raise _improper(density, np.where(shrunk, -1.0, 0.0))
+
+
+def _budget(density: MarginalDensity) -> int:
+    """The most solves that a search spends before it gives up."""
+    return min(60_000 + 30 * density.conditional.search_points, 400_000)
 
 
 def _start(density: MarginalDensity) -> tuple[Array, float]:
@@ -268,7 +277,10 @@ def _resolve_oscillations(density: MarginalDensity, axes: list[Array]) -> tuple[
         if not too_wide[axis].any():
             return axes, np.where(np.isnan(heights), -np.inf, heights)
         new = ((axes[axis][1:] + axes[axis][:-1]) / 2)[too_wide[axis]]
-        if heights.size * (1 + len(new) / len(axes[axis])) > MAX_POINTS / 2 or np.isin(new, axes[axis]).any():
+        if (
+            heights.size * (1 + len(new) / len(axes[axis])) > _budget(density) / 2
+            or np.isin(new, axes[axis]).any()
+        ):
             raise _unresolved(density)
         more = on_grid(density, [new if i == axis else old for i, old in enumerate(axes)])
         axes[axis], order = np.unique(np.r_[axes[axis], new], return_index=True)
@@ -329,8 +341,8 @@ def _heading(density: MarginalDensity, direction: Array) -> str:
     return " and ".join(ends) or f"{density.names} varies"
 
 
-def _improper(density: MarginalDensity, direction: Array) -> NotExactError:
-    return NotExactError(
+def _improper(density: MarginalDensity, direction: Array) -> DivergenceError:
+    return DivergenceError(
         f"the posterior is improper, as far as it can be followed: its mass does not fall off as "
         f"{_heading(density, direction)}. It needs a prior that rules that limit out, or more data"
     )

@@ -71,6 +71,3 @@ def _log_density(prior: Prior, sd: Array) -> Array:
 def _log_gamma(shape: float, x: Array) -> Array:
     """The log density of log x, where x is Gamma(shape, 1)."""
     return shape * np.log(x) - x - math.lgamma(shape)
-
-
-as_scalar = as_hyperparameter

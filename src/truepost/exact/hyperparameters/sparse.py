@@ -13,7 +13,7 @@ from truepost.exact.sparse.solver import Solver
 from truepost.layout import Array, Indices
 from truepost.linalg import diagonal_signs
 from truepost.models.quadratic import Quadratic
-from truepost.posterior.base import Posterior
+from truepost.posterior.base import Posterior, white_logpdf
 
 # A hyperparameter may enter in any way, so a search covers its prior with solves of this many numbers in all.
 SEARCH_ENTRIES = 1_000_000
@@ -67,6 +67,13 @@ class SparseConditional(ConditionalGaussian):
     def unwhiten(self, values: Array, white: Array, out: Array) -> None:
         for part, batch in self.solved(values):
             out[part] = batch.unwhiten(white[part])
+
+    def logpdf(self, values: Array, flat: Array) -> Array:
+        if self.at_mode.rank < flat.shape[1] or (values == values[0]).all():
+            return super().logpdf(values, flat)
+        return np.concatenate(
+            [white_logpdf(b.whiten(flat[part])) + b.log_dets for part, b in self.solved(values)]
+        )
 
     def marginal(self, names: tuple[str, ...]) -> ConditionalGaussian:
         _, batch = next(self.solved(self.mode[None]))

@@ -1,7 +1,6 @@
 """A trajectory whose process sd, observation sd or both are unknown."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property, partial
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from truepost.errors import NotExactError
 from truepost.exact.hyperparameters.density import UNSOLVABLE, ConditionalGaussian, batches
 from truepost.exact.hyperparameters.mixture import Mixture
+from truepost.exact.hyperparameters.modes import DivergenceError
 from truepost.exact.hyperparameters.priors import noise_density
 from truepost.exact.routes import solve_known
 from truepost.kernels import batched_smoother
@@ -17,12 +17,14 @@ from truepost.kernels.decorrelate import decorrelate
 from truepost.layout import Array, Indices
 from truepost.linalg import root, root_inverse
 from truepost.models.trajectory import Trajectory
-from truepost.posterior.base import Posterior
+from truepost.posterior.base import Posterior, white_logpdf
 
 # How closely the batched smoother must agree with the one that measures its error, in posterior sds.
 AGREEMENT = 1e-6
 # The batched smoother takes at most this many values side by side, so that its work stays in the cache.
 MAX_LANES = 128
+# The sd that stands for none. Rotations are not harmed by rows of such unlike sizes.
+NO_NOISE = 1e-60
 
 
 def solve_trajectory(model: Trajectory, method: str | None = None) -> "TrajectoryMixture":
@@ -30,20 +32,24 @@ def solve_trajectory(model: Trajectory, method: str | None = None) -> "Trajector
     method = None if method == "quadrature" else method
     seen = model.y[~np.isnan(model.y)]
     density = partial(noise_density, model.unknowns, float(seen.std()) if len(seen) else 0.0)
-    integrated = partial(
-        TrajectoryMixture.of, proper=all(p.family != "flat" for p in model.unknowns.values())
-    )
+    proper = all(prior.family != "flat" for prior in model.unknowns.values())
     plain = density(ConditionalGaussian(partial(_solve_given, model, method)))
+    typical = plain.constrain(plain.typical)
     if method is not None:
-        plain.conditional.at(plain.constrain(plain.typical))  # Refuses a wrong name.
-    elif (scaled := scaled_model(model)).noise_sd.all():
-        # The batched smoother has no guard against rounding, so the plain solver has the last word.
-        with suppress(NotExactError):
-            posterior = integrated(model.layout, density(TrajectoryConditional(model, scaled)))
-            if (error := _disagreement(posterior)) <= AGREEMENT:
-                posterior.error = max(posterior.error, error)
-                return posterior
-    return integrated(model.layout, plain)
+        plain.conditional.at(typical)  # Refuses a wrong name.
+        return TrajectoryMixture.of(model.layout, plain, proper=proper)
+    # The batched smoother has no guard against rounding, so the plain solver has the last word.
+    try:
+        batched = density(TrajectoryConditional(model, typical))
+        posterior = TrajectoryMixture.of(model.layout, batched, proper=proper)
+        if (error := _disagreement(posterior)) <= AGREEMENT:
+            posterior.error = max(posterior.error, error)
+            return posterior
+    except DivergenceError:
+        raise
+    except UNSOLVABLE:
+        pass
+    return TrajectoryMixture.of(model.layout, plain, proper=proper)
 
 
 class TrajectoryMixture(Mixture):
@@ -70,14 +76,21 @@ class TrajectoryConditional(ConditionalGaussian):
     The w[k] are the whitened coordinates. Arrays from the kernels have the batch on their last axis.
     """
 
-    def __init__(self, model: Trajectory, scaled: ScaledModel) -> None:
+    def __init__(self, model: Trajectory, typical: Array) -> None:
         super().__init__(partial(_solve_given, model, None))
-        self._scaled, self._names = scaled, tuple(model.unknowns)
+        self._scaled, self._names = _scaled(model), tuple(model.unknowns)
         self._steps, self._n = len(model.y), len(model.initial_mean)
         self._size = self._steps * self._n
-        self._stack_index = np.arange(self._steps).clip(max=len(scaled.G) - 1)
-        # (T, n): which entries of w move a state.
-        self._is_noisy = scaled.is_noisy[self._stack_index]
+        self._stack_index = np.arange(self._steps).clip(max=len(self._scaled.G) - 1)
+        # What no sd changes is taken from one plain solve, such as the entries that the model fixes.
+        self._example = self.at(typical)
+        self._is_fixed = self._example.flat_sd.reshape(self._steps, self._n) == 0
+        _, self._example_chain = next(self._chains(typical[None]))
+        # (T, n): the entries of w that move a state. An observation without noise takes one away.
+        pivots = np.einsum("kii->ki", self._example_chain.R[..., 0])
+        self._is_noisy = self._scaled.is_noisy[self._stack_index] & (pivots < NO_NOISE**-0.5)
+        if self._is_noisy.sum() != self._example.rank:
+            raise NotExactError("the two solvers differ on the posterior's rank")
 
     def log_integrals(self, values: Array) -> Array:
         parts = (values[part] for part in batches(len(values), self._n**2, MAX_LANES))
@@ -124,14 +137,10 @@ class TrajectoryConditional(ConditionalGaussian):
         return cov
 
     def whiten(self, values: Array, flat: Array, out: Array) -> None:
-        """w[k] = R[k] G[k]⁺ (x[k] - F[k] x[k-1] - c[k]) / q"""
-        inverses = root_inverse(self._scaled.G)[self._stack_index]
         for part, chain in self._chains(values):
-            x = np.ascontiguousarray(flat[part].T).reshape(chain.c.shape)
-            noise = x - chain.c
-            noise[1:] = (noise[1:] - np.einsum("kijl,kjl->kil", chain.F[1:], x[:-1])) / chain.q
-            w = np.einsum("kijl,kjl->kil", chain.R, inverses.mT @ noise)
-            np.copyto(out[part], w[self._is_noisy].T, where=np.isfinite(chain.log_evidence)[:, None])
+            np.copyto(
+                out[part], self._white(chain, flat[part]), where=np.isfinite(chain.log_evidence)[:, None]
+            )
 
     def unwhiten(self, values: Array, white: Array, out: Array) -> None:
         for part, chain in self._chains(values):
@@ -139,10 +148,37 @@ class TrajectoryConditional(ConditionalGaussian):
             w[self._is_noisy] = white[part].T
             out[part] = batched_smoother.states(chain, w).reshape(self._size, -1).T
 
+    def logpdf(self, values: Array, flat: Array) -> Array:
+        example = self._example
+        at_mean = example.flat_logpdf(example.flat_mean) - white_logpdf(np.zeros(example.rank))
+        logs = [
+            white_logpdf(self._white(c, flat[part])) + self._log_det(c) for part, c in self._chains(values)
+        ]
+        return np.concatenate(logs) + at_mean - self._log_det(self._example_chain)
+
+    def _white(self, chain: Chain, flat: Array) -> Array:
+        """w[k] = R[k] G[k]⁺ (x[k] - F[k] x[k-1] - c[k]) / q"""
+        x = np.ascontiguousarray(flat.T).reshape(chain.c.shape)
+        noise = x - chain.c
+        noise[1:] = (noise[1:] - np.einsum("kijl,kjl->kil", chain.F[1:], x[:-1])) / chain.q
+        return np.einsum("kijl,kjl->kil", chain.R, self._G_inverses.mT @ noise)[self._is_noisy].T
+
+    def _log_det(self, chain: Chain) -> Array:
+        """Of the map from x to w, but for a term that no sd changes."""
+        pivots = np.einsum("kiil->kil", chain.R)[self._is_noisy]
+        return np.log(pivots).sum(0) - self._is_noisy[1:].sum() * np.log(chain.q)
+
+    @cached_property
+    def _G_inverses(self) -> Array:
+        return root_inverse(self._scaled.G)[self._stack_index]
+
     def _chains(self, values: Array, more_entries: int = 0) -> Iterator[tuple[slice, Chain]]:
         """A batch at a time, where the caller holds `more_entries` for each value."""
         for part in batches(len(values), self._size * self._n + more_entries, MAX_LANES):
-            yield part, batched_smoother.chain(self._scaled, *self._sds(values[part]))
+            chain, fixed = batched_smoother.chain(self._scaled, *self._sds(values[part])), self._is_fixed
+            chain.F[fixed] = chain.B[fixed] = 0.0
+            chain.c[fixed] = self._example.flat_mean[fixed.ravel(), None]
+            yield part, chain
 
     def _sds(self, values: Array) -> tuple[Array, Array]:
         """q and r, which are 1 for a noise that is known."""
@@ -154,9 +190,10 @@ def _solve_given(model: Trajectory, method: str | None, value: Array) -> Posteri
     return solve_known(model.given(**dict(zip(model.unknowns, value, strict=True))), method)
 
 
-def scaled_model(model: Trajectory) -> ScaledModel:
+def _scaled(model: Trajectory) -> ScaledModel:
     A, u, Q, C, d, R = model.stacks
     y, C, noise_sd = decorrelate(model.y - d, C, R)
+    noise_sd = np.where(noise_sd > 0, noise_sd, NO_NOISE)
     A, u = np.concatenate([np.zeros((1, *A.shape[1:])), A]), np.vstack([model.initial_mean, u])
     G = np.concatenate([root(model.initial_cov)[None], root(Q)])
     # Copies give every model's arrays one type, since a kernel is compiled anew for each.
@@ -166,13 +203,9 @@ def scaled_model(model: Trajectory) -> ScaledModel:
 def _disagreement(posterior: TrajectoryMixture) -> float:
     """Between the two solvers, at the heaviest node and at the extremes of those that hold the mass."""
     conditional, weights = posterior.density.conditional, posterior.quadrature.weights
-    assert isinstance(conditional, TrajectoryConditional)
     values, worst = posterior.node_values[weights > 1e-4 * weights.max()], 0.0
     for value in (posterior.mode, *values[values.argmin(0)], *values[values.argmax(0)]):
-        try:
-            given = conditional.at(value)
-        except UNSOLVABLE:
-            return np.inf
+        given = conditional.at(value)
         evidence = abs(conditional.log_integrals(value[None])[0] - given.log_evidence)
         worst = np.max([worst, evidence, posterior.distance(value, given)])
     return float(worst)

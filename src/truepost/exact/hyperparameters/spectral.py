@@ -1,3 +1,0 @@
-from truepost.exact.hyperparameters.regression import RegressionConditional as SpectralFamily
-
-__all__ = ["SpectralFamily"]

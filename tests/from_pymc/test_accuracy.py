@@ -68,6 +68,14 @@ def test_a_diffuse_start_beside_a_sharp_sensor(form, process_cov):
     assert_right(truepost.solve(state_space(model, form)), truth.mean, truth.sd)
 
 
+def test_an_sd_that_rounding_spoils_while_the_pivots_stay_right():
+    transition = [[-1.25, 0.25, 0], [0, 0, 0.25], [0.5, -0.25, -1.75]]
+    process_cov = 2.0 ** np.array([-40, -20, -40])
+    model = Trajectory([1, np.nan], transition, process_cov, [0, -1.25, 0], 2.0**-34, 0, 2.0**100)
+    truth = true_trajectory(model)
+    assert sum(is_solved(model, form, truth.mean, truth.sd) for form in FORMS) >= 1
+
+
 def stiff_model(seed):
     """Sparse matrices of quarters, so that some combinations of a diffuse start are never observed."""
     rng = np.random.default_rng(seed)

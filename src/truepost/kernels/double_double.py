@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from truepost.kernels import kernel
+from truepost.kernels.sparse_triangular import Pattern
 from truepost.layout import Array, Indices
 
 type Pair = tuple[float, float]
 type Pairs = tuple[Array, Array]
-type Pattern = tuple[Indices, Indices]
 
 SPLITTER = 2.0**27 + 1
 

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from truepost.errors import NotExactError
 from truepost.exact.sparse import covariances
 from truepost.exact.sparse.factor import PrecisionFactor, blocks
-from truepost.exact.sparse.projection import ROUND_TRIP, Projection, log_volume
+from truepost.exact.sparse.projection import ROUND_TRIP, OutputProjection, log_volume
 from truepost.layout import Array, Indices, Layout
 from truepost.models.quadratic import AffineMap
 from truepost.posterior.base import Posterior, white_logpdf
@@ -94,7 +94,7 @@ class SparseGaussian(GaussianPosterior):
     """A batch of one. A marginal that lacks some of the free entries is whitened by its `projection`."""
 
     batch: GaussianBatch
-    projection: Projection | None = None
+    projection: OutputProjection | None = None
 
     @property
     def layout(self) -> Layout:
@@ -188,8 +188,8 @@ class SparseGaussian(GaussianPosterior):
     def _matrix(self) -> csr_array:
         return self.batch.outputs.matrix(self.batch.factor.size)
 
-    def _full_rank_projection(self) -> Projection:
-        return Projection(self.batch.factor, self._matrix(), self.flat_sd)
+    def _full_rank_projection(self) -> OutputProjection:
+        return OutputProjection(self.batch.factor, self._matrix(), self.flat_sd)
 
     def _deviations(self, white: Array) -> Array:
         return self.batch.deviations(white.T[None])[0].T

@@ -68,7 +68,7 @@ def log_volume(factor: PrecisionFactor, G: sparse.csr_array, sd: Array, nullity:
 
 
 @dataclass(frozen=True, eq=False)
-class Projection:
+class OutputProjection:
     """Maps between the outputs' deviations, (D, m), and white noise with `nullity` fewer rows than ε."""
 
     factor: PrecisionFactor
@@ -94,7 +94,7 @@ class Projection:
         except RuntimeError:  # SuperLU found the system singular.
             return False
 
-    def without_null_space(self) -> "Projection | None":
+    def without_null_space(self) -> "OutputProjection | None":
         """None if the null space is too large, or cannot be told from rounding."""
         ridged = replace(self, ridge=RIDGE)
         count = max(len(self.factor.free) - int(np.count_nonzero(self.sd)), 0) + 8

@@ -90,8 +90,8 @@ def dynamax_smoother(arguments):
     return jax.block_until_ready(_dynamax_smoother(**arguments | motion))
 
 
-def smoothing(steps, n, with_dynamax=True, **options):
-    arguments = trajectory_arguments(steps, n, **options)
+def smoothing(steps, n, with_dynamax=True, changes=None, **options):
+    arguments = trajectory_arguments(steps, n, **options) | (changes or {})
 
     def ours():
         exact = truepost.solve(truepost.Trajectory(**arguments))
@@ -175,9 +175,9 @@ def nonlinear_filter(steps, moments):
     jacobians = {"transition_jacobian": lambda x: A, "observation_jacobian": slopes}
 
     def ours():
-        beliefs = truepost.gaussian_filter(y, move, ranges, Q, R, start, 1.0, moments=moments, **jacobians)
+        filtered = truepost.gaussian_filter(y, move, ranges, Q, R, start, 1.0, moments=moments, **jacobians)
         # FilterPy's unscented filter does not redraw its points after adding Q, so its answers differ.
-        return (beliefs.mean,) if moments == "linearized" else None
+        return (filtered.mean,) if moments == "linearized" else None
 
     def peer():
         if moments == "linearized":
@@ -186,10 +186,10 @@ def nonlinear_filter(steps, moments):
             kalman, extra = UnscentedKalmanFilter(4, 2, 0.1, ranges, move, JulierSigmaPoints(4)), ()
             kalman.sigmas_f = kalman.points_fn.sigma_points(start, np.eye(4))
         kalman.x, kalman.F, kalman.Q, kalman.R, means = start, A, Q, R, []
-        for k, reading in enumerate(y):
+        for k, observed in enumerate(y):
             if k > 0:
                 kalman.predict()
-            kalman.update(reading, *extra)
+            kalman.update(observed, *extra)
             means.append(kalman.x)
         return (means,)
 
@@ -211,6 +211,11 @@ CASES = {
         "steps",
         2000,
         partial(smoothing, n=8, correlated=True, with_dynamax=False),
+    ),
+    "smooth, noise-free sensors, state 4": (
+        "steps",
+        10_000,
+        partial(smoothing, n=4, with_dynamax=False, changes={"observation_cov": np.zeros((2, 2))}),
     ),
     "joint draws, 500 steps, state 4": ("draws", 100, joint_draws),
     "regression, 20 coefficients": ("rows", 50_000, partial(regression, d=20)),

@@ -1,4 +1,4 @@
-"""The textbook routes, against each other and against 80-digit conditioning."""
+"""The dense methods, against each other and against 80-digit conditioning."""
 
 import numpy as np
 import pytest
@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from oracle import assert_exact, true_trajectory
-from trajectories import hard_models, random_model, without
+from trajectories import hard_models, random_model, stiff_models, without
 
+from truepost import NotExactError
 from truepost.exact.routes import solve_known
 
 DENSE = ("covariance", "information", "map")
-HARD = hard_models()
+HARD = hard_models() | stiff_models()
 
 
 @given(
@@ -21,7 +22,7 @@ HARD = hard_models()
     m=st.integers(1, 3),
     varying=st.booleans(),
 )
-def test_the_routes_agree(seed, steps, n, m, varying):
+def test_the_methods_agree(seed, steps, n, m, varying):
     model = random_model(seed, steps, n, m, varying=varying, gaps=0.3)
     kalman = solve_known(model, "kalman")
     x = kalman.sample(2, seed=0)
@@ -35,12 +36,12 @@ def test_the_routes_agree(seed, steps, n, m, varying):
 
 
 @pytest.mark.parametrize("name", HARD)
-def test_on_hard_input_a_route_is_right_or_refuses(name):
+def test_on_hard_input_a_method_is_right_or_refuses(name):
     truth = true_trajectory(HARD[name])
     for method in DENSE:
         try:
             exact = solve_known(HARD[name], method)
-        except ValueError as error:
+        except NotExactError as error:
             assert 'use method="kalman"' in str(error)
             continue
         assert_exact(exact.flat_mean, exact.cov(), truth)
@@ -53,15 +54,15 @@ def test_on_hard_input_a_route_is_right_or_refuses(name):
     [("noise-free sensor", "covariance"), ("no process noise", "covariance"), ("diffuse", "information")]
     + [(name, method) for name in ("mixed units", "all missing") for method in DENSE],
 )
-def test_a_route_takes_what_its_equations_allow(name, method):
+def test_a_method_takes_what_its_equations_allow(name, method):
     assert_allclose(solve_known(HARD[name], method).flat_sd, solve_known(HARD[name]).flat_sd)
 
 
 def test_the_lifted_prior_is_the_posterior_without_data():
     model = random_model(varying=True)
-    prior, unread = solve_known(model).lifted_prior, solve_known(without(model, *range(6)))
-    assert_allclose(prior.mean, unread.flat_mean)
-    assert_allclose(prior.cov, unread.cov())
+    prior, unobserved = solve_known(model).lifted_prior, solve_known(without(model, *range(6)))
+    assert_allclose(prior.mean, unobserved.flat_mean)
+    assert_allclose(prior.cov, unobserved.cov())
     assert_allclose(prior.A[6:9, :3], model.transition[1] @ model.transition[0])
     assert_allclose(prior.A @ prior.A_inverse, np.eye(18), atol=1e-12)
 
@@ -72,6 +73,6 @@ def test_a_large_model_is_refused(method):
         solve_known(random_model(steps=100_000), method)
 
 
-def test_an_unknown_route_is_refused():
+def test_an_unknown_method_is_refused():
     with pytest.raises(ValueError, match=r"method must be one of .*'kalman'"):
         solve_known(random_model(), "batch")

@@ -11,6 +11,7 @@ from trajectories import EXTREME, extreme_model, random_model
 from trajectory_errors import errors
 
 from truepost import NotExactError, Trajectory, solve
+from truepost.exact.trajectory import multiprecision
 
 
 def with_gap(length, m=1, after=10):
@@ -96,6 +97,29 @@ def test_a_model_too_large_for_many_digits_is_refused_at_once():
     y = np.random.default_rng(0).normal(size=(2000, 11))
     with pytest.raises(NotExactError, match="2,000 steps of 33 states and 11 series are too many"):
         solve(Trajectory(y, A, 0, C, 1e-10, 0, 1e30))
+
+
+def test_a_long_series_that_grows_without_end_is_refused():
+    with pytest.raises(NotExactError, match="check transition"):
+        solve(Trajectory(np.full(4000, np.nan), 1e10, 1, 1, 1, 0, 1))
+
+
+@pytest.mark.parametrize(
+    ("A", "Q", "C", "R", "start"),
+    [
+        ([[1, 1, 0], [0, 0.6, 1], [0, 0, 0]], np.outer([0, 1, 0.3], [0, 1, 0.3]), [1, 1, 0], 0, [1e7, 1, 1]),
+        ([[0.5, 1, 0], [0.2, 0, 1], [0, 0, 0]], np.outer([1, 0.3, -0.2], [1, 0.3, -0.2]), [1, 0, 0], 0, 1),
+        ([[1, 1], [0, 1]], [0, 0.1], [1, 0], 0, 1e6),
+        ([[1, 1], [0, 1]], [0.1, 0], [1, 0], 1, 1e30),
+        ([[0.5, 0], [0.2, 0.3]], 0, [1, 1], 1, 1),
+    ],
+    ids=["ARIMA", "ARMA", "spline", "flat start", "decay"],
+)
+def test_common_singular_models_are_not_bound_by_the_limit_on_decimals(monkeypatch, A, Q, C, R, start):
+    model = Trajectory(np.random.default_rng(0).normal(size=700), A, Q, C, R, 0, start)
+    usual = multiprecision.multiprecision_answer(replace(model, y=model.y[:100]), "filtered")
+    monkeypatch.setattr(multiprecision, "MAX_OPERATIONS", 0)
+    assert_allclose(solve(model).filtered.mean[:100], usual.mean[0], atol=1e-9)
 
 
 def test_the_users_decimal_settings_change_nothing():

@@ -1,4 +1,4 @@
-"""The default route against 80-digit conditioning."""
+"""The default method against 80-digit conditioning."""
 
 import pickle
 import subprocess
@@ -95,27 +95,27 @@ def test_random_singular_models(seed, steps, n, m, varying, deficits):
 )
 def test_a_change_of_units_changes_no_answer(seed, powers, rank):
     model = random_model(seed, gaps=0.3, process_cov=random_cov(np.random.default_rng(seed), 3, rank))
-    state, reading = 10.0 ** np.array(powers[:3]), 10.0 ** np.array(powers[3:])
-    plain, scaled = solve_known(model), solve_known(in_units(model, state, reading))
+    state, series = 10.0 ** np.array(powers[:3]), 10.0 ** np.array(powers[3:])
+    plain, scaled = solve_known(model), solve_known(in_units(model, state, series))
     assert scaled.rank == plain.rank
     assert_allclose(scaled.mean["x"] / state, plain.mean["x"], atol=1e-9)
     assert_allclose(scaled.step_cov / np.outer(state, state), plain.step_cov, atol=1e-9)
-    jacobian = (~np.isnan(model.y) * np.log(reading)).sum()
+    jacobian = (~np.isnan(model.y) * np.log(series)).sum()
     assert scaled.log_evidence + jacobian == pytest.approx(plain.log_evidence)
     if plain.rank == 18:
         peaks = scaled.flat_logpdf(scaled.flat_mean), plain.flat_logpdf(plain.flat_mean)
         assert peaks[0] + 6 * np.log(state).sum() == pytest.approx(peaks[1])
 
 
-def test_a_filtered_belief_is_the_posterior_without_the_later_readings():
+def test_the_filtered_moments_are_the_posterior_without_the_later_observations():
     model = random_model(varying=True, gaps=0.2)
-    beliefs = solve_known(model).filtered
+    filtered = solve_known(model).filtered
     for k in range(6):
         now, before = (solve_known(without(model, *range(start, 6))) for start in (k + 1, k))
-        assert_allclose(beliefs.mean[k], now.mean["x"][k])
-        assert_allclose(beliefs.cov[k], now.step_cov[k])
-        assert_allclose(beliefs.predicted_mean[k], before.mean["x"][k])
-        assert_allclose(beliefs.predicted_cov[k], before.step_cov[k])
+        assert_allclose(filtered.mean[k], now.mean["x"][k])
+        assert_allclose(filtered.cov[k], now.step_cov[k])
+        assert_allclose(filtered.predicted_mean[k], before.mean["x"][k])
+        assert_allclose(filtered.predicted_cov[k], before.step_cov[k])
 
 
 def test_filtered_means_keep_a_large_level():
@@ -124,7 +124,7 @@ def test_filtered_means_keep_a_large_level():
     assert_allclose(exact.filtered.predicted_mean[1:], exact.filtered.mean[:-1] @ [[1, 0], [1, 1]], atol=1e-6)
 
 
-def test_a_forecast_is_the_posterior_of_unread_steps():
+def test_a_forecast_is_the_posterior_of_unobserved_steps():
     whole = without(random_model(steps=7, varying=True), 4, 5, 6)
     motion, sensor = (
         ("transition", "process_cov", "inputs"),
@@ -190,7 +190,7 @@ def test_the_last_series_of_a_redundant_set_is_the_one_left_out(order):
 
 
 @pytest.mark.parametrize("variance", [1, 1e12])
-def test_a_diffuse_prior_that_the_readings_narrow_is_exact(variance):
+def test_a_diffuse_prior_that_the_observations_narrow_is_exact(variance):
     model = Trajectory(np.arange(5.0), [[1, 1], [0, 1]], 1, [1, 0], 1e-10, 0, [1e12, variance])
     exact = solve_known(model)
     assert_exact(exact.flat_mean, exact.cov(), true_trajectory(model))
@@ -204,7 +204,7 @@ def test_whitening_is_smooth_in_the_noise():
     assert np.abs(np.diff(points, 2, axis=0)).max() < 0.1
 
 
-def test_readings_that_contradict_each_other_are_refused():
+def test_observations_that_contradict_each_other_are_refused():
     with pytest.raises(ValueError, match=r"y\[2, 0\] is impossible"):
         solve_known(Trajectory([1, 2, 3.001], [[1, 1], [0, 1]], 0, [1, 0], 0, 0, 1))
 

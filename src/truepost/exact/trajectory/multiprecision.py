@@ -44,11 +44,11 @@ type Mask = NDArray[np.bool_]
 def multiprecision_answer(model: Trajectory, query: Query) -> Answer:
     smallest, largest = _scales(model)
     digits, coarse = GUARD_DIGITS + EXTRA_DIGITS + largest - smallest, None
-    while True:
-        _require_affordable(model, digits)
+    affordable = _affordable_digits(model)
+    while digits + EXTRA_DIGITS * (coarse is None) <= affordable:
         # A context of its own keeps out the user's settings. A division by zero gives no number.
         with localcontext(Context(digits, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])):
-            fine = _DecimalRun(model, query)
+            fine = _DecimalRun(model, query, smallest + affordable)
         needed = GUARD_DIGITS + max(largest, fine.largest) - smallest
         if digits < needed:
             digits, coarse = needed, None
@@ -63,6 +63,7 @@ def multiprecision_answer(model: Trajectory, query: Query) -> Answer:
         else:
             raise NotExactError("a covariance is so nearly singular that no precision settles the posterior")
         del fine
+    raise _too_large(model)
 
 
 def _scales(model: Trajectory) -> tuple[int, int]:
@@ -74,28 +75,39 @@ def _scales(model: Trajectory) -> tuple[int, int]:
     return math.floor(math.log10(sds[sds > 0].min(initial=1)) - gain), math.ceil(math.log10(largest))
 
 
-def _require_affordable(model: Trajectory, digits: int) -> None:
+def _affordable_digits(model: Trajectory) -> float:
+    n, seen = len(model.initial_mean), np.count_nonzero(~np.isnan(model.y), axis=1)
+    time = MAX_OPERATIONS / (1500 + 3.0 * (n + seen) * (2 * n + seen) ** 2).sum()
+    memory = MAX_NUMBERS / (30 + 2.0 * (2 * n + seen) ** 2).sum()
+    # A product's cost grows with the digits, then with their square. Up to 200 take about the same room.
+    return min(50 * time, 150 * math.sqrt(time), 200 * memory if memory >= 1 else 0)
+
+
+def _too_large(model: Trajectory) -> NotExactError:
     (steps, m), n = model.y.shape, len(model.initial_mean)
-    seen = np.count_nonzero(~np.isnan(model.y), axis=1)
-    operations = (1500 + 3.0 * (n + seen) * (2 * n + seen) ** 2).sum() * max(digits / 50, (digits / 150) ** 2)
-    numbers = (30 + 2.0 * (2 * n + seen) ** 2).sum() * max(1, digits / 200)
-    if operations > MAX_OPERATIONS or numbers > MAX_NUMBERS:
-        raise NotExactError(
-            f"float64 cannot solve this trajectory to 1e-6 sd, and {steps:,} steps of {n} states and {m} "
-            f"series are too many for the {digits:,} digits that it needs. Its sds or means span too many "
-            "orders of magnitude: narrow initial_cov, or shorten the series or its gaps"
-        )
+    return NotExactError(
+        f"float64 cannot solve this trajectory to 1e-6 sd, and {steps:,} steps of {n} states and {m} series "
+        "are too many for the digits that it needs. Its sds or means span too many orders of magnitude: "
+        "check transition, narrow initial_cov, or shorten the series or its gaps"
+    )
 
 
 class _DecimalRun:
-    """One run, at the current precision. `largest` is the exponent of the largest mean or sd in it."""
+    """One run, at the current precision.
 
-    def __init__(self, model: Trajectory, query: Query) -> None:
+    `largest` is the exponent of the largest mean or sd in it. The run gives up if that passes `limit`.
+    """
+
+    def __init__(self, model: Trajectory, query: Query, limit: float) -> None:
         redundant, self.contradiction = _redundant_observations(model)
         self.steps = list(_steps(model, ~np.isnan(model.y) & ~redundant, exactly))
-        self.updates = list(square_root_filter(self.steps, householder_qr))
-        peak = max(np.abs(np.vstack([step.predicted_m, step.m, step.X])).max() for step in self.updates)
-        self.largest = Decimal(peak).adjusted()
+        self.updates, peak = [], Decimal(0)
+        for step in square_root_filter(self.steps, householder_qr):
+            self.updates.append(step)
+            peak = peak.max(np.abs(np.vstack([step.predicted_m, step.m, step.X])).max())
+            if peak.adjusted() > limit:
+                raise _too_large(model)
+        self.largest = peak.adjusted()
         self.smoothed = []
         if query == "smoothed":
             self.smoothed = list(square_root_smoother(self.updates, householder_qr))[::-1]

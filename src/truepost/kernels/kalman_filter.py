@@ -45,6 +45,9 @@ class System(NamedTuple):
     C: Array
     noise_sd: Array
     has_noise_free: bool
+    # This share of its terms is added to each product with L, so that none cancels to zero by chance.
+    # Its sign alternates by step, so that the nudges do not pile up.
+    nudge: float = 0.0
 
 
 class Output(NamedTuple):
@@ -72,12 +75,17 @@ def _predict(
     if k < len(system.G):
         rows.copy(size, system.G[k], 0, n, G)
     rows.multiply(size, work, False, At, 0, spare)
+    A = system.A[min(k, len(system.A) - 1)]
+    if system.nudge:
+        for j in range(1, n + 1):
+            for i in range(n):
+                spare[j, i] += (system.nudge if k % 2 else -system.nudge) * _terms(size, A[i], work, j)
     if system.has_noise_free:
         # A state that stores what was observed without noise, as in an ARIMA model, is known exactly.
         for i in range(n):
             for j in range(1, n + 1):
                 weights[j] = spare[j, i]
-            if _is_known(size, system.A[min(k, len(system.A) - 1), i], work, weights):
+            if _is_known(size, A[i], work, weights):
                 for j in range(1, n + 1):
                     spare[j, i] = 0.0
     rows.copy_rows(size, spare, n + 1, work, 0)
@@ -87,13 +95,19 @@ def _predict(
 
 
 @part
+def _terms(size: Size, c: Array, work: Array, row: int) -> float:
+    """The sum of the absolute terms of c·work[row]."""
+    total = 0.0
+    for i in range(len(size)):
+        total += abs(c[i] * work[row, i])
+    return total
+
+
+@part
 def _is_known(size: Size, c: Array, work: Array, weights: Array) -> bool:
     """Whether every noise's part in c·x, which `weights` holds, has cancelled."""
-    for j in range(1, len(size) + 1):
-        terms = 0.0
-        for i in range(len(size)):
-            terms += abs(c[i] * work[j, i])
-        if abs(weights[j]) > CANCELLED * terms:
+    for j in range(1, len(size) + 1):  # noqa: SIM110 (Numba compiles no generator here)
+        if abs(weights[j]) > CANCELLED * _terms(size, c, work, j):
             return False
     return True
 
@@ -127,13 +141,15 @@ def _solve_for(size: Size, lead: int, c: Array, y: float, noise: Array, work: Ar
 
 @part
 def _update(
-    size: Size, c: Array, y: float, noise_sd: float, work: Array, right: int, weights: Array, spare: Array
+    size: Size, system: System, k: int, series: int, work: Array, right: int, weights: Array, spare: Array
 ) -> tuple[float, float]:
     """Conditions on y = c·x + noise_sd · v, where v is the last row's noise. Returns y - c·m and its sd.
 
     The sd has either sign. It is 0 for a noise-free observation of something already known.
     """
     n, last = len(size), 2 * len(size) + 1
+    y, c = system.y[k, series], system.C[min(k, len(system.C) - 1), series]
+    noise_sd = system.noise_sd[min(k, len(system.noise_sd) - 1), series]
     for i in range(n):
         spare[0, i] = c[i]
     square = 0.0
@@ -142,6 +158,8 @@ def _update(
         for column in range(lanes(size), n, lanes(size)):
             products = products + load(size, spare, 0, column) * load(size, work, j, column)
         weights[j] = add_up(products)
+        if system.nudge:
+            weights[j] += (system.nudge if k % 2 else -system.nudge) * _terms(size, c, work, j)
         square += weights[j] * weights[j] if j > 0 else 0.0
     weights[last] = noise_sd
     innovation = y - weights[0]
@@ -291,7 +309,7 @@ def run_filter(size: Size, blocks: Size, system: System, out: Output) -> tuple[f
         for i in range(system.y.shape[1]):
             if math.isnan(system.y[k, i]):
                 continue
-            innovation, sd = _update(size, C[i], system.y[k, i], noise_sd[i], work, right, weights, spare)
+            innovation, sd = _update(size, system, k, i, work, right, weights, spare)
             if sd == 0:
                 out.misfits[k, i], condition = innovation, math.inf
                 continue
@@ -359,7 +377,7 @@ def run_whitening(size: Size, system: System, inverses: Array, maps: Array) -> N
                 continue
             for j in range(n):
                 work[2 * n + 1, 2 * block + j] = -C[i, j] / noise_sd[i] if noise_sd[i] else 0.0
-            _update(size, C[i], system.y[k, i], noise_sd[i], work, 4 * block, weights, spare)
+            _update(size, system, k, i, work, 4 * block, weights, spare)
             _clear_last_row(size, work, 4 * block)
         for j in range(2 * n):
             for group in range(3):

@@ -38,6 +38,7 @@ MODELS = {
     "no process noise": Trajectory(with_gap(100), GROWING, 0, [1, 0], 1, 3, 1, [1, -2]),
     "a noise-free sensor": Trajectory(with_gap(100), GROWING, 1, [1, 0.5], 0, 0, 1),
     "stiff": STIFF,
+    "a term that cancels to zero in any units": extreme_model("nilpotent", 117),
 }
 
 

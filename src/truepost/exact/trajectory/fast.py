@@ -42,19 +42,23 @@ class StateSpace(NamedTuple):
         y = model.y - d if np.count_nonzero(d) else model.y
         return StateSpace(model.initial_mean, model.initial_cov, A, u, Q, y, C, R)
 
-    def system(self) -> System:
+    def system(self, nudge: float = 0.0) -> System:
         initial = np.concatenate([self.initial_mean[None], root(self.initial_cov)])
         y, C, noise_sd = decorrelate(self.y, self.C, self.R)
         # Every model's arrays get one type, since a kernel is compiled anew for each.
         A, u, G, y, C, noise_sd = map(read_only, (self.A, self.u, root(self.Q), y, C, noise_sd))
-        return System(initial, A, u, G, y, C, noise_sd, bool(np.count_nonzero(noise_sd) < noise_sd.size))
+        return System(
+            initial, A, u, G, y, C, noise_sd, bool(np.count_nonzero(noise_sd) < noise_sd.size), nudge
+        )
 
 
 class FastRun:
-    """`noise_means` turns on the filter's guard against huge filtered means, at some cost in time."""
+    """`noise_means` turns on the filter's guard against huge filtered means. `System` explains `nudge`."""
 
-    def __init__(self, space: StateSpace, query: Query, noise_means: bool = False) -> None:
-        self.space, self.query, self.system = space, query, space.system()
+    def __init__(
+        self, space: StateSpace, query: Query, noise_means: bool = False, nudge: float = 0.0
+    ) -> None:
+        self.space, self.query, self.system = space, query, space.system(nudge)
         (steps, m), n = space.y.shape, len(space.initial_mean)
         is_fixed = steps * max(n, 2) >= FIXED_SIZE_ENTRIES and n <= FIXED_SIZE_LIMIT
         make_size = fixed_size if is_fixed else open_size

@@ -2,7 +2,8 @@
 
 1. One run in float64, if a bound on its rounding errors is small. That serves ordinary models.
 2. Careful runs in float64, if three of them agree. Each is in other units, so that all its roundings differ
-   (the idea of stochastic arithmetic: Vignes 1993). That serves most singular noises and diffuse priors.
+   (the idea of stochastic arithmetic: Vignes 1993), and two have their products nudged by a rounding error.
+   That serves most singular noises, diffuse priors and explosive transitions.
 3. The plain recursion in decimal arithmetic, with more digits until two precisions agree.
 """
 
@@ -128,7 +129,7 @@ def _in_other_units(space: StateSpace, query: Query, rng: np.random.Generator) -
     scaled = StateSpace(m0 * s, P0 * ss, A * to_states, u * s, Q * ss, y * r, C * to_series, R * rr)
     if isinstance(query, Projection):
         query, s = Projection(query.C / s, query.d), np.ones(query.C.shape[1])
-    run = FastRun(scaled, query, noise_means=True)
+    run = FastRun(scaled, query, noise_means=True, nudge=rng.uniform(0.5, 1) * EPS)
     answer = run.answer()
     # The density of y has a Jacobian for each observation that is neither missing nor redundant.
     is_counted = ~np.isnan(y) & (np.isnan(run.out.misfits) if len(run.out.misfits) else True)

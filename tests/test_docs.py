@@ -1,6 +1,7 @@
 """The manual's Python examples run: the blocks of a page in order, in an empty folder."""
 
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -30,3 +31,10 @@ def test_the_links_lead_somewhere(page):
 
 def test_the_samplers_test_file_is_shown_as_it_is_run():
     assert (ROOT / "examples/test_hmc.py").read_text() in blocks(ROOT / "docs/testing-your-sampler.md")
+
+
+def test_the_documented_layers_are_the_linters():
+    contract = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][0]
+    table = (ROOT / "docs/architecture.md").read_text(encoding="utf-8").partition("## Layers")[2]
+    rows = re.findall(r"^\| (`.*?`) \|", table.partition("\n## ")[0], re.MULTILINE)
+    assert [row.replace("`", "").replace(",", " |") for row in rows] == contract["layers"]

@@ -43,12 +43,12 @@ def _sharing_stretches(values: Array) -> list[list[int]]:
         return []
     owner = np.repeat(np.arange(len(values)), [len(chain) for chain in stretches])
     _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
-    repeated, source = first[inverse] != np.arange(len(hashes)), owner[first[inverse]]
+    repeated, origin = first[inverse] != np.arange(len(hashes)), owner[first[inverse]]
     copied: dict[int, set[int]] = {}
     for chain in np.unique(owner[repeated]):
-        sources = source[repeated & (owner == chain)]
-        if len(sources) > 0.2 * len(stretches[chain]):
-            copied.setdefault(int(np.bincount(sources).argmax()), set()).add(int(chain))
+        origins = origin[repeated & (owner == chain)]
+        if len(origins) > 0.2 * len(stretches[chain]):
+            copied.setdefault(int(np.bincount(origins).argmax()), set()).add(int(chain))
     return [sorted({original, *chains}) for original, chains in copied.items()]
 
 

@@ -2,9 +2,10 @@
 
 Each chain's batch means are projected on cosines, whose coefficients are nearly independent. The variance of
 the average is their spectrum at frequency zero, which only the differences between chains show directly. The
-other frequencies speak for it as far as the spectrum's shape is known. So each series weighs a grid of
-shapes, white noise plus one slow mode, by their likelihood. The prior over the shapes is learned from many
+other frequencies speak for it as far as the spectrum's shape is known. So the estimate is averaged over a
+grid of shapes, white noise plus one slow mode, with Whittle's likelihood. Their prior is learned from many
 series at once: a slow mode that is faint in each coordinate is plain in all of them together.
+Section 3 of docs/methods.md has the formulas.
 """
 
 from dataclasses import dataclass
@@ -43,12 +44,12 @@ class _Spectra:
         coefficients[:, 0] -= coefficients[:, 0].mean(0)
         return self.bands @ np.einsum("cfs,cfs->fs", coefficients, coefficients)
 
-    def weigh(self, energy: Array, prior: Array) -> tuple[Array, Array]:
+    def fit(self, energy: Array, prior: Array) -> tuple[Array, Array]:
         """Each shape's log variance for the average, and its posterior probability: (shape, series) each."""
         df = self.df.sum()
         log_variance = np.log(self.inverse / (df * (df + 1)) @ energy + _TINY)
-        fit = (np.log(prior) + np.log(self.inverse) @ self.df / 2)[:, None] - df / 2 * log_variance
-        weights = np.exp(np.maximum(fit - fit.max(0), -50))
+        log_p = (np.log(prior) + np.log(self.inverse) @ self.df / 2)[:, None] - df / 2 * log_variance
+        weights = np.exp(np.maximum(log_p - log_p.max(0), -50))
         return log_variance, weights / weights.sum(0)
 
 
@@ -63,11 +64,9 @@ class SpectrumPrior:
     def learn(cls, examples: Array, whitened: Array) -> "SpectrumPrior":
         """The prior comes from expectation-maximisation that is held toward a broad one."""
         spectra, count = _spectra(*examples.shape[:2]), examples.shape[2]
-        likelihood = spectra.weigh(spectra.energy(examples), np.ones_like(spectra.prior))[1]
-        learned, prior = (
-            count / ((1 + calibration.PRIOR_SHRINKAGE) * count + calibration.PRIOR_SERIES),
-            spectra.prior,
-        )
+        likelihood = spectra.fit(spectra.energy(examples), np.ones_like(spectra.prior))[1]
+        learned = count / ((1 + calibration.PRIOR_SHRINKAGE) * count + calibration.PRIOR_SERIES)
+        prior = spectra.prior
         for _ in range(calibration.LEARNING_STEPS):
             shares = prior * (likelihood @ (1 / (prior @ likelihood))) / count
             prior = learned * shares + (1 - learned) * spectra.prior
@@ -75,7 +74,7 @@ class SpectrumPrior:
 
     def variance(self, series: Array) -> Variance:
         spectra = _spectra(*series.shape[:2])
-        log_variance, weights = spectra.weigh(spectra.energy(series), self.prior)
+        log_variance, weights = spectra.fit(spectra.energy(series), self.prior)
         centre = np.einsum("ks,ks->s", weights, log_variance)
         log_variance -= centre
         log_dependence, total = -log_variance[0], spectra.df.sum()
@@ -87,12 +86,8 @@ class SpectrumPrior:
         chains, looks_fast = len(series), (1 - log_dependence / (2 * self.excess + _TINY)).clip(0, 1)
         unseen = min(calibration.UNSEEN_GAIN * self.excess / chains, 1) * looks_fast**2
         df = 2 / np.maximum(uncertainty, unseen / (chains + 1) * 2)
-        return Variance(
-            np.exp(centre + calibration.UNSEEN_INFLATION * unseen / chains),
-            df,
-            np.exp(log_dependence),
-            np.exp(centre - log_dependence),
-        )
+        value = np.exp(centre + calibration.UNSEEN_INFLATION * unseen / chains)
+        return Variance(value, df, np.exp(log_dependence), np.exp(centre - log_dependence))
 
 
 def _low_frequency_excess(energy: Array, df: Array) -> float:

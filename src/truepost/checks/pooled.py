@@ -70,13 +70,9 @@ def _radius_spread(summary: Summary) -> Statistics:
     """The variance of the whitened radius, which heavy tails raise in all coordinates at once."""
     batches, bias = summary.averages.radius, summary.white.rounding.bias.mean(keepdims=True)
     mean, square = batches.overall[:1], batches.overall[1:]
-    inverse_ess = summary.spectra.even.variance(batches.means[..., :1]).value / np.maximum(
-        square - mean**2, 1e-12
-    )
-    excess, floor = (
-        BatchMeans(batches.means[..., 1:] - 1, batches.sizes),
-        np.maximum(inverse_ess, 2 / summary.draws.total),
-    )
+    variance = summary.spectra.even.variance(batches.means[..., :1]).value
+    floor = np.maximum(variance / np.maximum(square - mean**2, 1e-12), 2 / summary.draws.total)
+    excess = BatchMeans(batches.means[..., 1:] - 1, batches.sizes)
     return direct("radius", excess, floor, square, bias=4 * bias + summary.exact.rank * bias**2)
 
 

@@ -105,15 +105,12 @@ def squares(frame: Frame) -> Statistics:
 def square_floor(frame: Frame) -> Array:
     """A Gaussian series' square mixes at most twice as fast as the series, and has twice its variance."""
     # A mean square that is low may come from a slow mode that stayed near its centre. That needs caution
-    # where the mode is a small part of the series; elsewhere the series' own inverse_ess allows for it.
+    # where the mode is a small part of the series; elsewhere the series' own 1/ESS allows for it.
     batches = frame.moments.series(LINEAR)[..., 0].size
     fast_part = (1 - frame.inverse_ess / frame.mean.dependence * batches).clip(0, 1)
-    low = (
-        calibration.LOW_SQUARE_FLOOR
-        * frame.inverse_ess
-        * np.fmax(frame.cautious_inverse_ess / frame.inverse_ess, 1)
-        ** (fast_part * calibration.LOW_SQUARE_POWER)
-    )
+    caution = np.fmax(frame.cautious_inverse_ess / frame.inverse_ess, 1)
+    power = fast_part * calibration.LOW_SQUARE_POWER
+    low = calibration.LOW_SQUARE_FLOOR * frame.inverse_ess * caution**power
     return np.maximum(np.where(frame.moments.square > 1, frame.cautious_inverse_ess, low), 2 / frame.draws)
 
 

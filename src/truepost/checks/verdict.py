@@ -95,11 +95,11 @@ def judge(
         return conclude("inconclusive", tuple(hidden))
 
     needed = _draws_needed(draws.length, errors, tolerance)
-    doubts = [*(short or stuck), *(Finding(message, "scalar") for message in thin_tails(summary))]
-    doubts += _too_wide(summary, errors, tolerance, needed) or _unproved(summary, errors, alpha)
-    doubts += [Finding(f"perhaps {finding}", "unproved") for finding in errors_found]
-    if doubts:
-        return conclude("inconclusive", (*doubts, *reordered.findings, *unsure), draws_needed=needed)
+    obstacles = [*(short or stuck), *(Finding(message, "scalar") for message in thin_tails(summary))]
+    obstacles += _too_wide(summary, errors, tolerance, needed) or _unproved(summary, errors, alpha)
+    obstacles += [Finding(f"perhaps {finding}", "unproved") for finding in errors_found]
+    if obstacles:
+        return conclude("inconclusive", (*obstacles, *reordered.findings, *unsure), draws_needed=needed)
     return conclude("pass", ())
 
 
@@ -144,10 +144,10 @@ def _too_wide(summary: Summary, errors: Bounded, tolerance: float, needed: int) 
         return []
     part = max(errors.parts, key=lambda part: part.limits.max())
     worst = _quantity(summary, errors, part, int(part.limits.argmax()))
+    limit = rough(min(errors.bound, 2), 3) if part is errors.correlations else f"{rough(errors.bound, 3)} sd"
     message = (
-        f"too few effective draws: {worst} could be off "
-        f"by {rough(errors.bound, 3)}{' sd' * (part is not errors.correlations)}, against a tolerance of "
-        f"{tolerance:g}; about {needed:,} draws a chain would do"
+        f"too few effective draws: {worst} could be off by {limit}, against a tolerance of {tolerance:g}; "
+        f"about {needed:,} draws a chain would do"
     )
     return [Finding(message, "too few")]
 

@@ -24,10 +24,9 @@ def describe(
     ]
     explanations += joint.dependence(summary, rejections, marginals_right=not explanations)
     explanations = explanations or list(joint.combinations(summary, rejections))
-    explanations += shapes.tails_and_skews(summary, rejections, alone=not explanations)
+    # Normal scores are bounded, so an error of the centre or scale changes their shape too.
+    if summary.exact.is_gaussian or not explanations:
+        explanations += shapes.tails_and_skews(summary, rejections, alone=not explanations)
     explanations = explanations or [joint.last_resort(summary, rejections)]
-    explanations.sort(key=lambda explanation: -explanation.size)
-    return [
-        Finding(explanation.message, explanation.kind, p_value=explanation.p_value)
-        for explanation in explanations
-    ]
+    explanations.sort(key=lambda each: -each.size)
+    return [Finding(each.message, each.kind, p_value=each.p_value) for each in explanations]

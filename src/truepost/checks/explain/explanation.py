@@ -21,15 +21,11 @@ class Explanation:
 
 
 def among(rejections: list[Rejection], *kinds: str, whitened: bool | None = None) -> list[Rejection]:
-    return [
-        rejection
-        for rejection in rejections
-        if rejection.kind in kinds and whitened in (None, rejection.whitened)
-    ]
+    return [r for r in rejections if r.kind in kinds and whitened in (None, r.whitened)]
 
 
 def least_p(rejections: list[Rejection]) -> float:
-    return min(rejection.p_value for rejection in rejections)
+    return min(r.p_value for r in rejections)
 
 
 def loadings(summary: Summary, coordinate: int) -> Array:

@@ -29,84 +29,62 @@ class _Shared(NamedTuple):
         return f"every {moment} of {self.group}" if self.group else f"every {moment}"
 
     def leaves(self, named: list[Rejection], error: Array, se: Array) -> list[Rejection]:
-        """The rejections that it does not account for."""
+        """The rejections that it does not explain."""
         left = np.abs(error - self.error * self.mask) > 4 * se
-        return [
-            rejection for rejection in named if left[rejection.subject] or not self.mask[rejection.subject]
-        ]
+        return [r for r in named if left[r.subject] or not self.mask[r.subject]]
 
 
 def means(summary: Summary, errors: MomentErrors, rejections: list[Rejection]) -> Iterator[Explanation]:
     if not (related := among(rejections, "mean", "pooled mean")):
         return
-    exact, error, se = (
-        summary.exact,
-        _with_fixed(summary, errors.error[0]),
-        _with_fixed(summary, errors.se[0]),
-    )
+    exact, (error, se) = summary.exact, _of_all_entries(summary, errors, moment=0)
     named = _visible(among(rejections, "mean", whitened=False), error, se)
     shared = _whitened_shift(summary) if exact.is_gaussian else None
     if shared is None or shared.leaves(named, error, se) or (named and shared.mask.sum() == 1):
         shared = _shared_error(summary, named, error, se)
     if shared is not None:
         subject = f"{shared.group}: mean" if shared.mask.sum() == 1 else f"{shared.subject('mean')} about"
-        yield Explanation(
-            abs(shared.error), f"{subject} {mean_error(shared.error)}", "mean", least_p(related)
-        )
+        message = f"{subject} {mean_error(shared.error)}"
+        yield Explanation(abs(shared.error), message, "mean", least_p(related))
         named = shared.leaves(named, error, se)
-    sampled = exact.flat_mean + error * exact.flat_sd
-    yield from _entries(
-        summary,
-        named,
-        error,
-        lambda i: (
-            f"mean {mean_error(error[i])} ({side_by_side(sampled[i], exact.flat_mean[i])})"
-            if summary.marginals.regular[i]
-            else f"centre about {mean_error(error[i])}"
-        ),
-    )
+
+    def worded(i: int) -> str:
+        if not summary.marginals.regular[i]:
+            return f"centre about {mean_error(error[i])}"
+        mean = exact.flat_mean[i]
+        return f"mean {mean_error(error[i])} ({side_by_side(mean + error[i] * exact.flat_sd[i], mean)})"
+
+    yield from _entries(summary, named, error, worded)
 
 
 def sds(summary: Summary, errors: MomentErrors, rejections: list[Rejection]) -> Iterator[Explanation]:
     if not (related := among(rejections, "sd", "pooled sd")):
         return
-    sd, error, se = (
-        summary.exact.flat_sd,
-        _with_fixed(summary, errors.error[1]),
-        _with_fixed(summary, errors.se[1]),
-    )
+    exact, (error, se) = summary.exact, _of_all_entries(summary, errors, moment=1)
     # A mean square also grows with an error of the mean.
     excess = summary.scores.moments.sd**2 - 1
-    named = [s for s in among(rejections, "sd", whitened=False) if excess[s.subject] / s.value > 0.5]
+    named = [r for r in among(rejections, "sd", whitened=False) if excess[r.subject] / r.value > 0.5]
     named = _visible(named, error, se)
-    shared = (
-        _whitened_scale(summary, errors)
-        if summary.exact.is_gaussian and among(rejections, "pooled sd")
-        else None
-    )
-    if shared := shared or _shared_error(summary, named, error, se):
+    pooled = exact.is_gaussian and among(rejections, "pooled sd")
+    if shared := (pooled and _whitened_scale(summary, errors)) or _shared_error(summary, named, error, se):
         message = f"{shared.subject('sd')} about {sd_error(1 + shared.error)}"
         yield Explanation(abs(shared.error), message, "sd", least_p(related))
         named = shared.leaves(named, error, se)
-    yield from _entries(
-        summary,
-        named,
-        error,
-        lambda i: (
-            f"sd {sd_error(1 + error[i])} ({side_by_side(sd[i] * (1 + error[i]), sd[i])})"
-            if summary.marginals.regular[i]
-            else f"scale about {sd_error(1 + error[i])}"
-        ),
-    )
+
+    def worded(i: int) -> str:
+        ratio, sd = 1 + error[i], exact.flat_sd[i]
+        if not summary.marginals.regular[i]:
+            return f"scale about {sd_error(ratio)}"
+        return f"sd {sd_error(ratio)} ({side_by_side(ratio * sd, sd)})"
+
+    yield from _entries(summary, named, error, worded)
 
 
 def chains(summary: Summary, rejections: list[Rejection]) -> Iterator[Explanation]:
     """A chain that is off where the chains together are not."""
-    known = {rejection.subject for rejection in among(rejections, "mean", whitened=False)}
-    if found := [
-        rejection for rejection in among(rejections, "chain mean") if rejection.subject not in known
-    ]:
-        worst = max(found, key=lambda rejection: abs(rejection.value))
+    known = {r.subject for r in among(rejections, "mean", whitened=False)}
+    if found := [r for r in among(rejections, "chain mean") if r.subject not in known]:
+        worst = max(found, key=lambda r: abs(r.value))
         chain = np.abs(summary.scores.moments.batches.by_chain[:, worst.subject]).argmax()
         message = (
             f"{summary.exact.layout.label(worst.subject)}: mean {mean_error(worst.value)} in chain {chain}"
@@ -118,8 +96,8 @@ def outliers(summary: Summary, rejections: list[Rejection], original: Draws) -> 
     """A single draw that is far away, unless the whole run is."""
     sd = summary.scores.moments.sd
     reach = 1.001 * np.abs(summary.scores.moments.mean) + np.where(sd < 1.1, 5, 7) * sd
-    if far := [s for s in among(rejections, "outlier", whitened=False) if s.value > reach[s.subject]]:
-        worst = max(far, key=lambda rejection: rejection.value)
+    if far := [r for r in among(rejections, "outlier", whitened=False) if r.value > reach[r.subject]]:
+        worst = max(far, key=lambda r: r.value)
         values = original.entries(np.array([worst.subject]))[..., 0] - summary.exact.flat_mean[worst.subject]
         chain, draw = np.unravel_index(np.abs(values).argmax(), values.shape)
         hint = "; was the warm-up left in?" if draw < original.length / 20 else ""
@@ -137,18 +115,18 @@ def _visible(named: list[Rejection], error: Array, se: Array) -> list[Rejection]
     ]
 
 
-def _with_fixed(summary: Summary, live: Array) -> Array:
-    """From the live entries to all."""
-    full = np.zeros(summary.exact.layout.size)
-    full[summary.scores.live] = live
-    return full
+def _of_all_entries(summary: Summary, errors: MomentErrors, moment: int) -> tuple[Array, Array]:
+    """The errors of the means or of the sds, and their standard errors, with zeros for the fixed entries."""
+    error, se = np.zeros((2, summary.exact.layout.size))
+    error[summary.scores.live], se[summary.scores.live] = errors.error[moment], errors.se[moment]
+    return error, se
 
 
 def _entries(
     summary: Summary, named: list[Rejection], error: Array, word: Callable[[int], str]
 ) -> Iterator[Explanation]:
     """The worst of the entries that the rejections are about, one finding each."""
-    p_values = {rejection.subject: rejection.p_value for rejection in sorted(named, key=lambda s: -s.p_value)}
+    p_values = {r.subject: r.p_value for r in sorted(named, key=lambda r: -r.p_value)}
     entries = sorted(p_values, key=lambda index: -abs(error[index]))
     label = summary.exact.layout.label
     for index in entries[:_MOST_NAMED]:
@@ -159,8 +137,8 @@ def _entries(
 
 
 def _shared_error(summary: Summary, named: list[Rejection], error: Array, se: Array) -> _Shared | None:
-    """The group that accounts for most, among those whose entries' errors differ by little but noise."""
-    flagged, alike = list({rejection.subject for rejection in named}), []
+    """The group that explains most, among those whose entries' errors differ by little but noise."""
+    flagged, alike = list({r.subject for r in named}), []
     for name, mask in groups(summary).items():
         common = error[mask].mean()
         unshared = np.mean((error[mask] - common) ** 2 - 2 * se[mask] ** 2)
@@ -172,10 +150,8 @@ def _shared_error(summary: Summary, named: list[Rejection], error: Array, se: Ar
 def _whitened_scale(summary: Summary, errors: MomentErrors) -> _Shared | None:
     """Where all the sds are off by one factor, the whitened ones show it most precisely."""
     white = summary.white
-    sd, noise = (
-        white.moments.sd / np.sqrt(1 - white.inverse_ess.clip(0, 0.5)),
-        moment_errors(white, white.live).se[1],
-    )
+    sd = white.moments.sd / np.sqrt(1 - white.inverse_ess.clip(0, 0.5))
+    noise = moment_errors(white, white.live).se[1]
     common, scatter = np.sqrt(np.mean(sd**2)) - 1, np.mean(noise**2)
     alike = sd.var() < 1.3 * scatter + (common / 4) ** 2 and common**2 > 4 * scatter / len(sd)
     seen = np.mean(errors.error[1])
@@ -184,7 +160,7 @@ def _whitened_scale(summary: Summary, errors: MomentErrors) -> _Shared | None:
 
 
 def _whitened_shift(summary: Summary) -> _Shared | None:
-    """The entry or group whose shift accounts for the whitened means, if there is one.
+    """The entry or group whose shift explains the whitened means, if there is one.
 
     An error that is lost in one entry's noise may be plain against its neighbours.
     """

@@ -24,17 +24,17 @@ def tails_and_skews(summary: Summary, rejections: list[Rejection], alone: bool) 
     for kind, words in _WORDS.items():
         explained = {False: _if_gaussian(summary.scores, kind), True: _if_gaussian(summary.white, kind)}
         each = among(rejections, kind, whitened=None if alone else False)
-        each = [s for s in each if abs(explained[s.whitened][s.subject] / s.value) < 0.3]
+        each = [r for r in each if abs(explained[r.whitened][r.subject] / r.value) < 0.3]
         pool = among(rejections, f"pooled {kind}")
-        pool = [s for s in pool if abs(explained[kind == "tails"].mean() / s.value) < 0.3]
+        pool = [r for r in pool if abs(explained[kind == "tails"].mean() / r.value) < 0.3]
         if kind == "tails" and alone and not pool and not each:
             pool = among(rejections, "radius")
-        if pool and len({rejection.subject for rejection in each if not rejection.whitened}) != 1:
+        if pool and len({r.subject for r in each if not r.whitened}) != 1:
             yield Explanation(
                 abs(pool[0].value) / 10, f"{words[pool[0].value > 0]} throughout", kind, least_p(pool)
             )
         elif each:
-            worst = min(each, key=lambda rejection: (rejection.whitened, rejection.p_value))
+            worst = min(each, key=lambda r: (r.whitened, r.p_value))
             message = f"{coordinate_name(summary, worst.subject, worst.whitened)}: {words[worst.value > 0]}"
             yield Explanation(abs(worst.value) / 10, message, kind, worst.p_value)
 
@@ -42,10 +42,8 @@ def tails_and_skews(summary: Summary, rejections: list[Rejection], alone: bool) 
 def _if_gaussian(frame: Frame, kind: str) -> Array:
     """What a shape statistic would be for Gaussian draws with the sampled mean and sd."""
     mean, sd = frame.moments.mean, np.maximum(frame.moments.sd, 1e-12)
-    sign, bump = (
-        special.erf(mean / sd / np.sqrt(2)),
-        np.sqrt(2 / np.pi) * sd * np.exp(-((mean / sd) ** 2) / 2),
-    )
+    sign = special.erf(mean / sd / np.sqrt(2))
+    bump = np.sqrt(2 / np.pi) * sd * np.exp(-((mean / sd) ** 2) / 2)
     family = statistics.tails(frame) if kind == "tails" else statistics.skews(frame)
     moments = np.r_[mean, mean**2 + sd**2, mean * sign + bump, (mean**2 + sd**2) * sign + mean * bump]
     explained = np.zeros(len(mean))
@@ -57,19 +55,11 @@ def hyperparameter_tails(summary: Summary, rejections: list[Rejection]) -> Itera
     """A hyperparameter such as a noise scale is far from Gaussian, so its tails say more than its moments."""
     for index, name in enumerate(summary.exact.scalars):
         entry = summary.exact.layout.slices[name].start
-        found = [
-            *(
-                s
-                for s in among(rejections, "hyperparameter tail")
-                if s.subject // (2 * len(TAIL_LEVELS)) == index
-            ),
-            *(
-                s
-                for s in among(rejections, "mean", "sd", "tails", "skew", whitened=True)
-                if s.subject == index
-            ),
-            *(s for s in among(rejections, "mean", whitened=False) if s.subject == entry),
-        ]
+        in_tails = among(rejections, "hyperparameter tail")
+        in_moments = among(rejections, "mean", "sd", "tails", "skew", whitened=True)
+        found = [r for r in in_tails if r.subject // (2 * len(TAIL_LEVELS)) == index]
+        found += [r for r in in_moments if r.subject == index]
+        found += [r for r in among(rejections, "mean", whitened=False) if r.subject == entry]
         if found:
             yield Explanation(np.inf, _worst_tail(summary, index), "scalar", least_p(found))
 

@@ -19,7 +19,7 @@ def model_of(rows=12, unit=1.0, prior_cov=COV):
 
 
 def joint_t(X):
-    """The readings' distribution before any data."""
+    """The observations' distribution before any data."""
     return stats.multivariate_t(X @ MEAN, 0.7 / 2.5 * (X @ COV @ X.T + np.eye(len(X))), df=5)
 
 

@@ -33,7 +33,7 @@ def half_normal(scale):
 
 
 def regression_truth(model, log_prior, *edges):
-    """Brute force in the space of the readings, where the covariance is X P Xᵀ + σ² I."""
+    """Brute force in the space of the observations, where the covariance is X P Xᵀ + σ² I."""
     u, log_weights = gauss_legendre(*edges)
     X, P, sd = model.X, model.prior_cov, np.exp(u)
     values, vectors = np.linalg.eigh(X @ P @ X.T)

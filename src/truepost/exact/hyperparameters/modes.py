@@ -252,8 +252,8 @@ def _first_axes(density: MarginalDensity, mode: Array) -> list[Array]:
         offsets = 1e-3 * np.sinh(np.linspace(-1, 1, 201) * np.arcsinh(RANGE / 1e-3))
         prior = density.prior(typical + offsets[:, None] * direction)
         # The cap keeps a flat prior, which grows without end in u, from drawing every point to its far end.
-        root = np.nan_to_num(np.exp((prior - prior[100]).clip(max=0) / 2))
-        cdf = np.cumulative_sum((root[1:] + root[:-1]) * np.diff(offsets), include_initial=True)
+        weights = np.nan_to_num(np.exp((prior - prior[100]).clip(max=0) / 2))
+        cdf = np.cumulative_sum((weights[1:] + weights[:-1]) * np.diff(offsets), include_initial=True)
         quantiles = np.interp((np.arange(count) + 0.382) / count * cdf[-1], cdf, offsets)
         axes.append(np.union1d(ladder, typical[axis] + quantiles))
     return axes

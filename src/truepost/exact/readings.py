@@ -1,3 +1,0 @@
-from truepost.kernels.decorrelate import decorrelate as independent_readings
-
-__all__ = ["independent_readings"]

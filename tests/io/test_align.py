@@ -67,6 +67,7 @@ def test_names_map_variables_and_single_entries():
         {"beta": "theta[t]", "alpha": "theta[intercept]"},
     )
     assert_array_equal(align(draws, line, names)["theta"], X[..., 0, :2])
+    assert_array_equal(align(draws | {"theta": X[..., 1, :2]}, line, names)["theta"], X[..., 0, :2])
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,10 @@ def test_a_subset_may_come_with_the_samplers_own_output():
 
 @pytest.mark.parametrize(
     "name",
-    ["weight", "Weights", "log_weight", ".log_weight", "logw", "lw", "w", "importance_weights", "logwt"],
+    [
+        *("weight", "Weights", "log_weight", ".log_weight", "logw", "lw", "w", "importance_weights", "logwt"),
+        *("sampling_weight", "log_importance_ratio", "log_iw"),
+    ],
 )
 def test_unequal_weights_are_never_ignored(name):
     weights, posterior = xr.DataArray(S, dims=("chain", "draw")), LABELLED.to_dataset()

@@ -49,9 +49,10 @@ WRITERS = {
 }
 
 
-@pytest.fixture(params=[0, 2**30], ids=["by column where it can", "by row"])
+@pytest.fixture(params=["by column where it can", "by row"])
 def either_way(request, monkeypatch):
-    monkeypatch.setattr(rows, "BY_COLUMN_FROM", request.param)
+    if request.param == "by row":
+        monkeypatch.setattr(rows, "_plain_rows", lambda *_: None)
 
 
 @pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)

@@ -16,7 +16,8 @@ FLOW = [1120.5, np.nan, -0.25]
 
 @pytest.fixture(params=["by column where it can", "by row"])
 def read(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(rows, "BY_COLUMN_FROM", 2**30 if request.param == "by row" else 0)
+    if request.param == "by row":
+        monkeypatch.setattr(rows, "_plain_rows", lambda *_: None)
 
     def read(text, columns=("flow rate",), **options):
         (tmp_path / "t.csv").write_bytes(text.encode() if isinstance(text, str) else text)
@@ -44,6 +45,9 @@ SAVED = {
     "typographic minus": CLEAN.replace("-", "−"),
     "trimmed row": CLEAN.replace(",,b", ""),
     "comment and source": CLEAN.replace("1872", "# gauge moved\n1872") + "Source: Cobb,,\n",
+    "no end to the last line, and an empty last cell": CLEAN.replace(",c\n", ","),
+    "a source below numbers": "flow rate,year\n1120.5,1871\n,1872\n-0.25,1873\nSource: Cobb\n",
+    "a remark": CLEAN.replace(",a", ",maximum").replace(",c", ",average"),
     "a category": "grade,year,flow rate\naverage,1871,1120.5\nlow,1872,\naverage,1873,-0.25",
     "line break in a cell": CLEAN.replace(",a", ',"dry,\nthen wet"'),
 }
@@ -130,7 +134,8 @@ def test_every_digit_survives(values, dialect, by_row):
     delimiter, mark = dialect
     lines = [f"a{delimiter}b", *(delimiter.join(repr(v).replace(".", mark) for v in row) for row in values)]
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows, "BY_COLUMN_FROM", 2**30 if by_row else 0)
+        if by_row:
+            patch.setattr(rows, "_plain_rows", lambda *_: None)
         (path := Path(folder, "t.csv")).write_text("\n".join(lines))
         np.testing.assert_array_equal(
             list(read_table(path, ["a", "b"]).numbers.values()), np.transpose(values)
@@ -198,6 +203,9 @@ def test_a_summary_row_is_refused_wherever_it_stands(read, row, at):
         "id,flow rate\n1,2.5\n2,4\nSD,77\n3,1.5\n",
         "id,flow rate\na,1\nb,2\nMean,1.5\nc,5\nd,9\nMean,7\n",
         "id,flow rate\na,1\nb,2\nNorth total,3\nc,5\nd,9\nSouth total,14\n",
+        with_row("OECD average,,3.6", 2),
+        "country,flow rate\nWorld,81234\nA,40100\nB,30034\nC,11100\n",
+        "flow rate\n112.05\n116.01\n96.3\n121.04\n445.4\n",
     ],
 )
 def test_stale_unlabelled_and_partial_summaries_are_refused(read, text):
@@ -211,6 +219,25 @@ def test_stale_unlabelled_and_partial_summaries_are_refused(read, text):
 )
 def test_data_under_a_summarys_name_are_kept(read, label, at):
     assert read(with_row(f"{label},9,5.5", at)).numbers["flow rate"][at] == 5.5
+
+
+def test_totals_in_a_long_table_are_told_from_a_category(read):
+    text = "year,kind,flow rate\n2020,a,3\n2020,b,4\n2020,total,{}\n2021,a,5\n2021,b,1\n2021,total,{}\n"
+    with pytest.raises(ValueError, match=r"row 4: .* looks like a summary"):
+        read(text.format(7, 6), ["year", "flow rate"])
+    assert len(read(text.format(2, 9), ["year", "flow rate"]).rows) == 6
+
+
+def test_a_short_row_with_a_label_is_a_gap_where_it_adds_no_step(read):
+    text = "site,flow rate\nNord,1\nOst\nSite: West,\nSüd,3\n"
+    np.testing.assert_array_equal(read(text).numbers["flow rate"], [1, np.nan, np.nan, 3])
+    with pytest.raises(ValueError, match="row 3: 'Ost' may be a note or a gap"):
+        read(text, empty_rows_are_steps=True)
+
+
+@pytest.mark.parametrize("flows", ["100 100 100 300", "1 2 1 4", "9.81 9.8 9.82 9.81", "1 2 4 8 15"])
+def test_an_agreement_that_chance_explains_is_no_summary(read, flows):
+    assert len(read("flow rate\n" + flows.replace(" ", "\n")).rows) == len(flows.split())
 
 
 def test_a_zero_proves_no_summary(read):
@@ -246,6 +273,14 @@ def timed(labels):
         "November 19|December 19|January 20",
         "11/19|12/19|01/20",
         "Jan|Feb|Mar",
+        "Nov|Dec|Jan|Feb",
+        "30 Dec|31 Dec|1 Jan",
+        "23:00|00:00|01:00",
+        "06:00|20:00|21:00",
+        "12 am|1 am|2 am",
+        "Jun-20|Dec-20|Jun-21",
+        "FY98|FY99|FY00",
+        "Q3 99|Q4 99|Q1 00",
         "31/01/2024|01/02/2024",
         "12/31/2023 23:00|1/1/2024 0:00|1/1/2024 1:00",
         "30.12.23|31.12.23|01.01.24",

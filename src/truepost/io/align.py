@@ -28,6 +28,9 @@ def align(draws: Any, layout: Layout, names: Mapping[str, str | None] | None = N
     unmatched = {name: values for name, values in held.items() if not _in_model(name, layout)}
     _refuse_weights(unmatched | {name: values for name, values in annotations.items() if name not in names})
 
+    # What is mapped to a variable, or to its entries, takes the place of draws under that variable's name.
+    replaced = {ours.partition("[")[0] for ours in names.values() if ours is not None}
+    held = {name: values for name, values in held.items() if name not in replaced}
     held |= {ours: given[theirs] for theirs, ours in names.items() if ours is not None}
     held |= {v.name: _gathered(held, v) for v in layout.variables if _is_scattered(held, v)}
     lacking = [name for name in layout.names if name not in held]

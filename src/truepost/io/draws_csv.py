@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from truepost.io.csv_parser import normalised
-from truepost.io.header import COMMENT, Header, find_header
+from truepost.io.csv_parser import COMMENT, Header, find_header, normalised
 from truepost.io.numbers import MISSING, has_value, is_number, parse_numbers
 from truepost.io.rows import read_rows
 from truepost.io.text import few, read_text

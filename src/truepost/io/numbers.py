@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -23,7 +23,7 @@ _BARE = {mark: re.compile(rf"-?[0-9]+(?:[{mark}][0-9]+)?(?:e[+-]?[0-9]+)?") for 
 USUAL_MARK = {",": ".", "\t": ".", "|": ".", ";": ","}
 
 
-def parse_number(cell: str, mark: str) -> float | None:
+def _parse_number(cell: str, mark: str) -> float | None:
     """NaN for a missing value, and None for what is no number with this decimal mark."""
     if _BARE[mark].fullmatch(cell):
         return float(cell.replace(",", "."))
@@ -39,7 +39,7 @@ def parse_number(cell: str, mark: str) -> float | None:
 
 
 def is_number(cell: str) -> bool:
-    return any(parse_number(cell, mark) is not None for mark in ".,")
+    return any(_parse_number(cell, mark) is not None for mark in ".,")
 
 
 def has_value(cell: str) -> bool:
@@ -47,24 +47,25 @@ def has_value(cell: str) -> bool:
 
 
 def parse_numbers(
-    cells: Sequence[str], delimiter: str, mark: str | None, place: Callable[[int], str]
+    cells: Collection[str], delimiter: str, mark: str | None, place: Callable[[int], str]
 ) -> Array:
     """All cells share one decimal mark: `mark`, or else the one that they settle. `place` locates a cell."""
-    mark = mark or decimal_mark(cells, delimiter, place)
-    numbers = [parse_number(cell, mark) for cell in cells]
-    if None in numbers:
-        cell = cells[index := numbers.index(None)]
-        beside = f" where the decimal mark is {mark!r}" if is_number(cell) else ""
-        raise ValueError(f"{place(index)}: {cell[:40]!r} is not a number{beside}")
-    return np.array(numbers, dtype=float)
+    mark = mark or _decimal_mark(cells, delimiter, place)
+    numbers = np.empty(len(cells))
+    for index, cell in enumerate(cells):
+        if (number := _parse_number(cell, mark)) is None:
+            beside = f" where the decimal mark is {mark!r}" if is_number(cell) else ""
+            raise ValueError(f"{place(index)}: {cell[:40]!r} is not a number{beside}")
+        numbers[index] = number
+    return numbers
 
 
-def decimal_mark(cells: Iterable[str], delimiter: str, place: Callable[[int], str]) -> str:
+def _decimal_mark(cells: Collection[str], delimiter: str, place: Callable[[int], str]) -> str:
     """The first cell that is a number with only one of the marks settles it."""
     usual, doubtful = USUAL_MARK[delimiter], None
     for index, cell in enumerate(cells):
         if "." in cell or "," in cell:
-            marks = [mark for mark in ".," if parse_number(cell, mark) is not None]
+            marks = [mark for mark in ".," if _parse_number(cell, mark) is not None]
             if len(marks) == 1:
                 return marks[0]
             if marks and usual not in cell and cell.strip() != "." and doubtful is None:

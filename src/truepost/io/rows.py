@@ -1,29 +1,22 @@
 """The rows of data below a CSV header, without its comments, notes and empty rows."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import batched, islice
+from itertools import batched
 
 import numpy as np
 
-from truepost.io.csv_parser import split_columns, split_rows
-from truepost.io.header import COMMENT, Header
-from truepost.io.numbers import USUAL_MARK, decimal_mark, has_value, is_number, parse_numbers
+from truepost.io.csv_parser import COMMENT, Header, split_columns, split_rows
+from truepost.io.numbers import USUAL_MARK, has_value, is_number, parse_numbers
 from truepost.io.summary_rows import find_summary
-from truepost.layout import Array
-
-# Below this many characters, the rows are judged one by one in less time than it takes to import Arrow.
-BY_COLUMN_FROM = 2**16
+from truepost.layout import Array, Indices
 
 # What starts a comment in this or another program's files.
 _MARKED = re.compile(rf"{COMMENT.pattern}|\s*(//|%)")
 _SPACED = re.compile(r"#(\s|#|$)")
 # Among plain numbers, #3 can only be a row that was commented out.
 _NUMBERED = re.compile(rf"{_SPACED.pattern}|#?-?\d")
-
-type _Line = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
@@ -49,13 +42,13 @@ def read_rows(
     full_rows: bool = False,
 ) -> DataRows:
     """The columns at the given positions of `body`, the text that follows line `header.row`."""
-    rows = _plain_rows(header, body, numeric, textual, decimal) or _row_by_row(
+    rows = _plain_rows(header, body, numeric, textual, decimal) or _judged_rows(
         header, body, numeric, textual, decimal, empty_rows_are_steps, full_rows
     )
-    if summary := find_summary(rows.numbers, rows.texts):
-        index, label = summary
+    if (index := find_summary(rows.numbers, rows.texts)) is not None:
+        label = next((repr(x[index].strip()[:40]) for x in rows.texts.values() if x[index].strip()), "this")
         cause = "looks like a summary of other rows; delete that row, or relabel it if it is data"
-        raise header.error(rows.lines[index], f"{label[:40]!r} {cause}")
+        raise header.error(rows.lines[index], f"{label} {cause}")
     return rows
 
 
@@ -63,16 +56,18 @@ def _plain_rows(
     header: Header, body: str, numeric: Sequence[int], textual: Sequence[int], decimal: str | None
 ) -> DataRows | None:
     """Whole columns at a time, if each line is a row with plain numbers, so that none needs judging."""
-    if len(body) < BY_COLUMN_FROM or not numeric or set(numeric) & set(textual):
+    if not numeric or set(numeric) & set(textual):
         return None
     # An unused column of numbers hides no label. The first column is kept as text, since labels stand there.
     asked, width = {0, *numeric, *textual}, len(header.names)
     unused = [p for p, cell in enumerate(header.first[:width]) if p not in asked and has_value(cell)]
     mark = decimal or USUAL_MARK[header.delimiter]
     text = body.rstrip("\n") if body.endswith("\n\n") else body
-    if (columns := split_columns(text, header.delimiter, width, [*numeric, *unused], mark)) is None:
+    try:
+        numbers, texts = split_columns(text, header.delimiter, width, [*numeric, *unused], mark)
+    except ValueError:
         return None
-    numbers, texts = columns[0][: len(numeric)], columns[1]
+    numbers = numbers[: len(numeric)]
     if np.isnan(numbers[:, np.isnan(numbers[0])]).all(axis=0).any():
         return None
     if any(map(_MARKED.match, texts.get(0, ()))) or any("\n" in "".join(cells) for cells in texts.values()):
@@ -80,7 +75,7 @@ def _plain_rows(
     return DataRows(range(header.row + 1, header.row + 1 + numbers.shape[1]), numbers, texts)
 
 
-def _row_by_row(
+def _judged_rows(
     header: Header,
     body: str,
     numeric: Sequence[int],
@@ -89,106 +84,78 @@ def _row_by_row(
     empty_rows_are_steps: bool,
     full_rows: bool,
 ) -> DataRows:
-    width = len(header.names)
+    """Each row is a comment, empty, a note below the data, or data. Where that is in doubt, it is refused."""
+    width, names = len(header.names), [name.strip() for name in header.names]
+    lines, lengths, cells = _grid(header, body)
 
-    def data() -> Iterator[_Line]:
-        rows = _without_comments(header, body, [*numeric, *textual])
-        rows = _without_notes(header, rows, first_is_numeric=0 in numeric)
-        return _filled(header, body, rows, empty_rows_are_steps, full_rows)
+    def refuse(faulty: np.ndarray, cause: str) -> None:
+        for row in np.flatnonzero(faulty)[:1]:
+            raise header.error(lines[row], cause.format(label=repr(cells[row, 0][:40]), length=lengths[row]))
 
-    def numeric_cells(rows: Iterable[_Line]) -> Iterator[str]:
-        return (cells[position] for _, cells in rows for position in numeric)
+    is_comment, is_doubtful = _comments(body, cells, (lengths == width) & (width > 1), [*numeric, *textual])
+    refuse(is_doubtful, "{label} may start a comment or be a label; start a comment with '# ', or change it")
+    is_filled = (cells != "") & ~is_comment[:, None]
+    is_empty = ~is_filled.any(1) & ~is_comment
 
-    def place(index: int) -> str:
-        """Of a numeric cell, counted from the first row that is not yet stored."""
-        line, _ = next(islice(data(), len(lines) + index // len(numeric), None))
-        return header.place(line, numeric[index % len(numeric)])
-
-    lines: list[int] = []
-    numbers = []
-    texts: dict[int, list[str]] = {p: [] for p in sorted({*range(width)} - {*numeric} | {*textual})}
-    mark = decimal or decimal_mark(numeric_cells(data()), header.delimiter, place)
-    for batch in batched(data(), 1 + 2**16 // width):
-        numbers.append(parse_numbers([*numeric_cells(batch)], header.delimiter, mark, place))
-        lines += (line for line, _ in batch)
-        for position, column in texts.items():
-            column += (cells[position] for _, cells in batch)
-    if not lines:
+    # Words alone on a row are a note where they follow numbers or dates, or end the file as "Source: ...".
+    is_words = _labelled(cells, _is_words) & is_filled[:, 0] & ~is_filled[:, 1:].any(1) & (width > 1)
+    others, index = np.flatnonzero(is_filled.any(1) & ~is_words), np.arange(len(cells))
+    if not len(others):
         raise ValueError(f"{header.path} has no rows below its header")
-    return DataRows(lines, np.concatenate(numbers).reshape(len(lines), len(numeric)).T, texts)
+    is_last, above = index > others[-1], others[(np.searchsorted(others, index) - 1).clip(0)]
+    follows_number = _labelled(cells, lambda label: label[:1].isdigit())[above] & (0 not in numeric)
+    is_note = is_words & (follows_number | (is_last & _labelled(cells, lambda label: ": " in label)))
+    refuse(is_note & ~is_last, "{label} stands alone among the rows of data")
+    is_doubtful = is_words & ~is_note & (lengths == 1) & (is_last | empty_rows_are_steps)
+    refuse(is_doubtful, "{label} may be a note or a gap; delete it, or fill its row with NA")
+
+    is_data = is_filled.any(1) & ~is_note
+    refuse(is_data & (cells[:, :width] == names).all(1), "the header is repeated; keep one table in a file")
+    is_misfit = is_filled[:, width] | (is_data & (lengths < width) & full_rows)
+    refuse(is_misfit, f"{{length}} cells under {width} headings")
+    if empty_rows_are_steps:
+        first, last = np.flatnonzero(is_data)[[0, -1]]
+        is_written = np.array([line != "" for line in body.split("\n", first)[:first]], bool)
+        is_doubtful = (is_empty & (lengths == width))[:first] & is_written
+        refuse(is_doubtful, "an empty first row may be a missing step; write NA or delete it")
+        is_data[first:last] |= is_empty[first:last]
+
+    def place(cell: int) -> str:
+        return header.place(lines[is_data][cell // len(numeric)], numeric[cell % len(numeric)])
+
+    numbers = parse_numbers(cells[np.ix_(is_data, numeric)].ravel(), header.delimiter, decimal, place)
+    texts = {p: cells[is_data, p].tolist() for p in range(width) if p in textual or p not in numeric}
+    return DataRows(lines[is_data].tolist(), numbers.reshape(is_data.sum(), len(numeric)).T, texts)
 
 
-def _without_comments(header: Header, body: str, used: Sequence[int]) -> Iterator[_Line]:
-    """A row that starts with a mark is a comment, unless the table's labels are like that: #1, #2, #3."""
-
-    def rows() -> Iterator[_Line]:
-        width = max(len(header.names), len(header.first))
-        return split_rows(header.path, body, header.delimiter, width, header.row)
-
-    def has_numbers(cells: list[str]) -> bool:
-        return any(has_value(cells[p]) for p in used if p < len(cells))
-
-    @cache
-    def all_labels(test: Callable[[str], object]) -> bool:
-        return all(test(cells[0].strip()) for _, cells in rows() if has_numbers(cells))
-
-    @cache
-    def quoted() -> set[str]:
-        return set(re.findall(r'^"([#/%][^"\n]*)"', body, re.MULTILINE))
-
-    for line, cells in rows():
-        label = cells[0].strip()
-        if not _MARKED.match(label):
-            yield line, cells
-            continue
-        is_spaced = bool(_SPACED.match(label))
-        is_row = has_numbers(cells) or len(cells) == len(header.names) > 1
-        if is_row and all_labels(_SPACED.match if is_spaced else _MARKED.match):
-            yield line, cells
-        elif has_numbers(cells) and (label in quoted() or not (is_spaced or all_labels(_NUMBERED.match))):
-            cause = "may start a comment or be a label; start a comment with '# ', or change the label"
-            raise header.error(line, f"{label[:40]!r} {cause}")
+def _grid(header: Header, body: str) -> tuple[Indices, Indices, np.ndarray]:
+    """Each row's line, its length, and its cells: one under each heading, and one for all the rest."""
+    width, lines, lengths, blocks = len(header.names), [], [], []
+    for batch in batched(split_rows(header.path, body, header.delimiter, header.row), 1 + 2**16 // width):
+        lines += [line for line, _ in batch]
+        lengths += [len(row) for _, row in batch]
+        padded = [[*row[:width], *[""] * (width - len(row)), "".join(row[width:])] for _, row in batch]
+        blocks.append(np.strings.strip(np.array(padded, np.dtypes.StringDType())))
+    return np.array(lines), np.array(lengths), np.concatenate(blocks)
 
 
-def _without_notes(header: Header, rows: Iterator[_Line], first_is_numeric: bool) -> Iterator[_Line]:
-    """Words alone on a last row are a note, below numbers or dates, or in the form "Source: ..."."""
-    above, note = "", None
-    for line, cells in rows:
-        label = cells[0].strip()
-        is_alone = len(header.names) > 1 and label and not any(map(str.strip, cells[1:]))
-        is_words = is_alone and not any(map(str.isdigit, label[:4])) and not is_number(label)
-        if is_words and (above[:1].isdigit() or ": " in label) and not first_is_numeric:
-            note = note or header.error(line, f"{label[:40]!r} stands alone among the rows of data")
-            continue
-        if is_words and len(cells) == 1:
-            cause = "may be a note or a gap; delete it, or fill its row with NA"
-            raise header.error(line, f"{label[:40]!r} {cause}")
-        if any(map(str.strip, cells)):
-            if note is not None:
-                raise note
-            above = label
-        yield line, cells
+def _labelled(cells: np.ndarray, test: Callable[[str], object]) -> np.ndarray:
+    return np.array([bool(test(label)) for label in cells[:, 0]])
 
 
-def _filled(
-    header: Header, body: str, rows: Iterator[_Line], empty_rows_are_steps: bool, full_rows: bool
-) -> Iterator[_Line]:
-    """Rows with one cell under each heading."""
-    width, started = len(header.names), False
-    empty: list[int] = []
-    for line, cells in rows:
-        if not any(map(str.strip, cells)):
-            may_be_step = empty_rows_are_steps and not started and len(cells) == width
-            if may_be_step and body.split("\n", line - header.row)[line - header.row - 1]:
-                raise header.error(line, "an empty first row may be a missing step; write NA or delete it")
-            empty.append(line)
-        elif cells == header.names:
-            raise header.error(line, "the header is repeated; keep one table in a file")
-        elif any(map(str.strip, cells[width:])) or (full_rows and len(cells) < width):
-            raise header.error(line, f"{len(cells)} cells under {width} headings")
-        else:
-            if empty_rows_are_steps and started:
-                yield from ((step, [""] * width) for step in empty)
-            empty.clear()
-            started = True
-            yield line, cells + [""] * (width - len(cells))
+def _is_words(label: str) -> bool:
+    return not any(map(str.isdigit, label[:4])) and not is_number(label)
+
+
+def _comments(
+    body: str, cells: np.ndarray, is_full: np.ndarray, used: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows are comments, and which of those could as well be data."""
+    is_marked, is_spaced = _labelled(cells, _MARKED.match), _labelled(cells, _SPACED.match)
+    has_numbers = np.array([any(has_value(row[p]) for p in used) for row in cells])
+    # Where all the rows with numbers start alike, as #1, #2 and #3 do, that is how the table labels its rows.
+    is_label = np.where(is_spaced, is_spaced[has_numbers].all(), is_marked[has_numbers].all())
+    is_comment = is_marked & ~(is_label & (has_numbers | is_full))
+    quoted = set(re.findall(r'^"([#/%][^"\n]*)"', body, re.MULTILINE))
+    is_clear = is_spaced | _labelled(cells, _NUMBERED.match)[has_numbers].all()
+    return is_comment, is_comment & has_numbers & (~is_clear | _labelled(cells, quoted.__contains__))

@@ -16,8 +16,12 @@ _STATISTIC = re.compile(
 _TRANSFORMED = re.compile(
     r"(.+?)_(log|logodds|log_exp_m1|interval|ordered|chain|simplex|sumto1|zerosum|circular|cholesky.*)__"
 )
-_QUALIFIER = r"(log|ln|importance|imp|is|psis|sample|draw|particle|posterior|raw|(un)?norm(ali[sz]ed)?)"
-_WEIGHT = re.compile(rf"{_QUALIFIER}*(weights?|wg?ts?){_QUALIFIER}*|(log|ln|l)ws?|logratios?")
+_QUALIFIER = (
+    r"(log|ln|importance|imp|is|psis|smc|sampl(e|ing)|draw|particle|posterior|raw|(un)?norm(ali[sz]ed)?)"
+)
+_WEIGHT = re.compile(
+    rf"{_QUALIFIER}*(weights?|wg?ts?){_QUALIFIER}*|(log|ln|l|i|logi)ws?|(log|importance)+ratios?"
+)
 
 
 def _letters(name: str) -> str:

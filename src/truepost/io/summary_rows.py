@@ -1,12 +1,12 @@
 """Finds a row that holds a total, a mean or another statistic of a table's other rows.
 
-A word alone does not prove it: "SD" is a state, "Max" a name and "average" a grade. So the row's place, its
-neighbours' labels and its numbers count too.
+A word alone does not prove it: "SD" is a state, "Max" a name and "average" a grade. So a row is a summary if
+its label leaves no doubt, or if its numbers are a statistic of other rows more closely than chance explains.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 
 import numpy as np
@@ -28,12 +28,11 @@ _STATISTICS: dict[str, tuple[Callable[[Array], list[float]], str, str]] = {
     ),
     "median": (lambda x: [np.median(x)], "median", "med"),
     "sd": (
-        lambda x: [x.std(), x.std(ddof=1)],
+        lambda x: [x.std(), x.std(ddof=1), x.std(ddof=1) / len(x) ** 0.5],
         "std stdev stddev stdevp stdevs stdeviation stddeviation standarddev standarddeviation écarttype "
-        "standardabweichung",
-        "sd dev deviation sigma σ",
+        "standardabweichung stderr sterr stderror standarderror",
+        "sd dev deviation sigma σ se sem error",
     ),
-    "se": (lambda x: [x.std(ddof=1) / len(x) ** 0.5], "stderr sterr stderror standarderror", "se sem error"),
     "variance": (lambda x: [x.var(), x.var(ddof=1)], "variance", "var"),
     "minimum": (lambda x: [x.min()], "minimum", "min lowest"),
     "maximum": (lambda x: [x.max()], "maximum", "max highest"),
@@ -46,14 +45,27 @@ _ANY_WORD = set().union(*_WORDS.values())
 _WORD = re.compile(r"[^\W\d_][^\W_]*")
 
 
-def find_summary(numbers: Array, texts: Mapping[int, list[str]]) -> tuple[int, str] | None:
-    """The index and label of a summary row, if there is one. `numbers` is (column, row)."""
-    for position, labels in texts.items():
-        if (index := _named_summary(numbers, labels, is_first=position == 0)) is not None:
-            return index, labels[index].strip()
-    if 0 in texts and (index := _unnamed_summary(numbers, texts[0])) is not None:
-        return index, texts[0][index].strip()
+# How unlikely the numbers' agreement must be, in a row whose label is out of place and in any other end row.
+MAX_CHANCE_IF_ODD, MAX_CHANCE = 0.02, 1e-4
+
+
+def find_summary(numbers: Array, texts: Mapping[int, list[str]]) -> int | None:
+    """The index of a summary row, if there is one. `numbers` is (column, row)."""
+    first_column, rows = texts.get(0, []), np.arange(numbers.shape[1])
+    for labels in texts.values():
+        for index in _named_summaries(numbers, labels, first_column):
+            return index
+    for index in (0, len(rows) - 1) if len(rows) > 3 else ():
+        chance = _chance(numbers, index, np.delete(rows, index), ["total", "mean", "sd"])
+        if chance < MAX_CHANCE or (chance < MAX_CHANCE_IF_ODD and _is_odd(first_column, index)):
+            return index
     return None
+
+
+def _is_odd(labels: list[str], index: int) -> bool:
+    """Whether this row alone lacks a label, or alone lacks a number for a label."""
+    starts = [label.strip()[:1] for label in labels]
+    return any([i for i, x in enumerate(starts) if not has(x)] == [index] for has in (bool, str.isdigit))
 
 
 def _words(label: str) -> list[str]:
@@ -62,18 +74,15 @@ def _words(label: str) -> list[str]:
     return [*_WORD.findall(text), "".join(_WORD.findall(text.partition("(")[0]))]
 
 
-def _named_summary(numbers: Array, labels: list[str], is_first: bool) -> int | None:
+def _named_summaries(numbers: Array, labels: list[str], first_column: list[str]) -> Iterator[int]:
     suspects = {label for label in set(labels) if _WORD.search(label) and _ANY_WORD & {*_words(label)}}
-    if not suspects:
-        return None
-    data = np.flatnonzero([label not in suspects for label in labels])
-    if not len(data):
-        return None
+    if not suspects or suspects == set(labels):
+        return
     rows = defaultdict(list)
     for index, label in enumerate(labels):
-        if label in suspects:
-            rows[label].append(index)
-    among_numbers = is_first and all(labels[index].strip()[:1].isdigit() for index in data)
+        rows[label if label in suspects else None].append(index)
+    data = np.array(rows.pop(None))
+    among_numbers = labels is first_column and all(labels[index].strip()[:1].isdigit() for index in data)
     runs = np.split(data, np.flatnonzero(np.diff(data) > 1) + 1)
     starts = np.array([run[0] for run in runs])
 
@@ -81,47 +90,44 @@ def _named_summary(numbers: Array, labels: list[str], is_first: bool) -> int | N
         """All the data, or the run of them above this row or below it."""
         below = int(np.searchsorted(starts, index))
         groups = [*runs[max(below - 1, 0) : below + 1], data]
-        return any(_agrees(numbers, index, others, name) for others in groups for name in statistics)
+        return any(_chance(numbers, index, others, statistics) < 1 for others in groups)
 
-    for label, indices in rows.items():
-        words = _words(label)
-        plain = _PLAIN.get(words[-1])
-        at_an_end = len(indices) == 1 and not data[0] < indices[0] < data[-1]
-        is_word_among_numbers = among_numbers and not label.strip()[0].isdigit()
-        if plain == "total" or (plain and at_an_end) or is_word_among_numbers:
-            return indices[0]
-        statistics = [name for name in _STATISTICS if _WORDS[name].intersection(words)]
-        if all(sums_up(index, statistics) for index in indices):
-            return indices[0]
-    return None
-
-
-def _unnamed_summary(numbers: Array, labels: list[str]) -> int | None:
-    """A first or last row that sums up the rest, and alone lacks a label or a row number."""
-    for index in (0, len(labels) - 1) if len(labels) > 3 else ():
-        label, others = labels[index].strip(), np.delete(np.arange(len(labels)), index)
-        is_usual = (lambda text: text[:1].isdigit()) if label else bool
-        if is_usual(label) or not all(is_usual(labels[other].strip()) for other in others):
-            continue
-        # A small whole number is too often a rounded mean by chance.
-        is_whole = not np.nan_to_num(np.modf(numbers[:, index])[0]).any()
-        statistics = ["total"] if is_whole else ["total", "mean", "sd"]
-        if any(_agrees(numbers, index, others, name) for name in statistics):
-            return index
-    return None
+    for indices in rows.values():
+        index, is_single, is_alone = indices[0], len(indices) == 1, len(data) == len(labels) - 1
+        *words, whole = _words(labels[index])
+        # Further right, a word is as likely to be a category or a remark.
+        leads = labels is first_column or (bool(first_column) and not first_column[index].strip())
+        is_named = (
+            (_PLAIN.get(whole) == "total" and (leads or is_single))
+            or (whole in _PLAIN and leads and is_single and not data[0] < index < data[-1])
+            or (len(words) > 1 and _PLAIN.get(words[-1]) in ("total", "mean") and leads and is_alone)
+            or (among_numbers and not labels[index].strip()[0].isdigit())
+        )
+        statistics = [name for name in _STATISTICS if _WORDS[name] & {*words, whole}]
+        if is_named or 2 * sum(sums_up(row, statistics) for row in indices) > len(indices):
+            yield index
 
 
-def _agrees(numbers: Array, index: int, others: Indices, statistic: str) -> bool:
-    """Whether each number in the row is that statistic of the other rows, to the digits that it shows."""
-    compared = False
+@np.errstate(over="ignore", invalid="ignore")
+def _chance(numbers: Array, index: int, others: Indices, statistics: list[str]) -> float:
+    """Roughly, how often data would agree as well with these statistics of the other rows. 1 if they do not.
+
+    Each number must agree to the digits that it shows. Its chance is that of its last digit under a Cauchy
+    law with the others' mean and sd, whose heavy tails allow for an outlier.
+    """
+    chance = 1.0
     for column in numbers:
         value, rest = float(column[index]), column[others]
         rest = rest[np.isfinite(rest)]
-        if np.isfinite(value) and len(rest) > 1:
-            last_digit = 10.0 ** min(int(Decimal(repr(value)).normalize().as_tuple().exponent), 0)
-            rounding = min(0.501 * last_digit, 0.2 * abs(value))
-            if not np.isclose(_STATISTICS[statistic][0](rest), value, 1e-6, rounding).any():
-                return False
+        # What a whole group has in common, such as its year, says nothing.
+        if np.isfinite(value) and len(rest) > 1 and (rest != value).any():
+            digit = 10.0 ** int(Decimal(repr(value)).normalize().as_tuple().exponent)
+            candidates = [x for name in statistics for x in _STATISTICS[name][0](rest)]
+            if not np.isclose(candidates, value, 1e-6, min(0.501 * digit, 0.501, 0.2 * abs(value))).any():
+                return 1.0
             # Zeros agree by chance too often.
-            compared |= value != 0 or index in (0, len(column) - 1)
-    return compared
+            if value != 0:
+                width = max(digit, 2e-6 * abs(value))
+                scale = max(rest.std(), width)
+                chance *= width / (np.pi * scale * (1 + ((value - rest.mean()) / scale) ** 2))
+    return chance

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from truepost.io.csv_parser import normalised
-from truepost.io.header import Header, find_header
+from truepost.io.csv_parser import Header, find_header, normalised
 from truepost.io.numbers import MISSING, is_number, parse_numbers
 from truepost.io.rows import DataRows, read_rows
 from truepost.io.text import read_text, suggestion

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 # pandas guesses no format that has a year of two digits, or none.
-_SHORT_DATES = (
-    *("%d %b %y", "%d %m %y", "%m %d %y", "%y %m %d"),
-    *("%b %y", "%B %y", "%m %y", "%b %d", "%B %d", "%m %d", "%d %m", "%b", "%B"),
+_SHORT_FORMATS = (
+    *("%d %b %y", "%d %m %y", "%m %d %y", "%y %m %d", "%b %y", "%B %y", "%m %y"),
+    *("%b %d", "%B %d", "%d %b", "%m %d", "%d %m", "%b", "%B"),
+    *("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%I %p", "%I%p"),
 )
-_CENTURY = 36525 * 86400
+_DAY = 86400
 _NUMBER = re.compile(r"(?:(?<!\S)-)?(?:(?<![\d.])\d+\.\d+(?![\d.])|\d+)")
 _YEAR = re.compile(r"(?<!\d)[12]\d{3}(?!\d)")
 _ADVICE = "If the rows are in order as they stand, set ordered = true in the model file"
@@ -27,8 +28,7 @@ def require_rising(labels: Sequence[Any], place: Callable[[int], str]) -> None:
     """
     if len(labels) < 2:
         return
-    is_text = isinstance(labels[0], str)
-    steps = [np.diff(times) for times in (_interpretations([*labels]) if is_text else [np.array(labels)])]
+    steps = _possible_steps([*labels]) if isinstance(labels[0], str) else [np.diff(labels)]
     if not steps:
         _check_years(labels, place)
     elif not any((step > 0).all() for step in steps):
@@ -60,59 +60,61 @@ def _check_years(labels: Sequence[str], place: Callable[[int], str]) -> None:
     )
 
 
-def _interpretations(labels: list[str]) -> list[np.ndarray]:
-    """Each way to put all the labels on one scale, by the first of these methods that finds any."""
+def _possible_steps(labels: list[str]) -> list[np.ndarray]:
+    """From row to row, for each way to read all the labels by the first of these methods that finds any."""
     with suppress(ValueError):
         dates = map(datetime.fromisoformat, labels)
-        return [np.array([date.replace(tzinfo=date.tzinfo or UTC).timestamp() for date in dates])]
-    numbered = _by_their_numbers(labels)
-    with warnings.catch_warnings(action="ignore"):
-        if formatted := _parsed(_fixed_formats(labels)):
-            return formatted
-        # The free-form parser would take "t5" for a day and "t50" for a year.
-        if len(numbered) == 1:
-            return numbered
-        return (
-            _parsed((labels, {"format": "mixed", "dayfirst": first}) for first in (False, True)) or numbered
-        )
-
-
-def _fixed_formats(labels: list[str]) -> Iterator[tuple[list[str], dict[str, Any]]]:
+        return [np.diff([date.replace(tzinfo=date.tzinfo or UTC).timestamp() for date in dates])]
     from pandas.tseries.api import guess_datetime_format
 
-    guesses = {
-        guess_datetime_format(label, first) for label in labels[:: len(labels) - 1] for first in (0, 1)
-    }
-    for guess in sorted(filter(None, guesses)):
+    with warnings.catch_warnings(action="ignore"):
+        guesses = {guess_datetime_format(labels[end], first) for end in (0, -1) for first in (False, True)}
+        spaced = [re.sub(r"[-/.' ]+|(?<=[a-z])(?=\d)", " ", label) for label in labels]
         # Nobody writes the year, the day and then the month.
-        if not re.match("%Y.?%d", guess):
-            yield labels, {"format": guess}
-    spaced = [re.sub(r"[-/.' ]+|(?<=[a-z])(?=\d)", " ", label) for label in labels]
-    yield from ((spaced, {"format": short}) for short in _SHORT_DATES)
+        steps = _as_dates(labels, [guess for guess in guesses if guess and not re.match("%Y.?%d", guess)])
+        if steps := steps + _as_dates(spaced, _SHORT_FORMATS):
+            return steps
+        # The free-form parser would take "t5" for a day and "t50" for a year.
+        if len(numbered := _by_their_numbers(labels)) == 1:
+            return numbered
+        return _as_dates(labels, ["mixed"]) + _as_dates(labels, ["mixed"], dayfirst=True) or numbered
 
 
-def _parsed(attempts: Iterator[tuple[list[str], dict[str, Any]]]) -> list[np.ndarray]:
+def _as_dates(labels: list[str], formats: Sequence[str], dayfirst: bool = False) -> list[np.ndarray]:
+    """The steps in seconds, under each of the formats that fits all the labels."""
     import pandas as pd
 
     found = []
-    for labels, options in attempts:
+    for form in formats:
         with suppress(ValueError, OverflowError):
-            if not (dates := pd.to_datetime(labels, utc=True, **options)).hasnans:
-                seconds = np.asarray((dates - dates[0]).total_seconds())
-                # A year of two digits is in the century that puts it nearest to the row before.
-                found.append(np.unwrap(seconds, period=_CENTURY) if "%y" in options["format"] else seconds)
+            if not (dates := pd.to_datetime(labels, utc=True, format=form, dayfirst=dayfirst)).hasnans:
+                found.append(_carried(np.diff((dates - dates[0]).total_seconds()), form))
     return found
 
 
+def _carried(steps: np.ndarray, form: str) -> np.ndarray:
+    """A format without the century, the year or the day starts again where that turns, as at midnight."""
+    if "%y" in form:
+        return steps - 36525 * _DAY * np.round(steps / (36525 * _DAY))
+    if "%Y" in form or form == "mixed" or not (steps > 0).any():
+        return steps
+    period = _DAY if re.match("%[HI]", form) else 366 * _DAY
+    return np.where(steps < -period / 2, steps + period, steps)
+
+
 def _by_their_numbers(labels: list[str]) -> list[np.ndarray]:
-    """Ranks of labels that differ only in their numbers, such as "week 3" or "Q3 2020".
+    """Steps in the ranks of labels that differ only in their numbers, such as "week 3" or "Q3 2020".
 
     A year is the largest unit. The other units may shrink from left to right, or from right to left.
     """
     if len({tuple(_NUMBER.split(label)) for label in labels}) > 1 or not _NUMBER.search(labels[0]):
         return []
     fields = np.array([_NUMBER.findall(label) for label in labels], dtype=float).T
+    # A year of two digits goes on from 99 to 00.
+    is_turn = (np.abs(np.diff(fields)) == 99) & (fields.max(1, keepdims=True) == 99)
+    fields[:, 1:] -= 100 * np.cumsum(np.sign(np.diff(fields)) * is_turn, axis=1)
     varying = [field for field in fields if np.ptp(field) > 0] or [fields[0]]
     orders = [varying, varying[::-1]][: len(varying)]
     years_first = (sorted(order, key=lambda field: field.min() < 1000) for order in orders)
-    return [np.unique(np.transpose(order), axis=0, return_inverse=True)[1].ravel() for order in years_first]
+    ranks = (np.unique(np.transpose(order), axis=0, return_inverse=True)[1] for order in years_first)
+    return [np.diff(rank.ravel()) for rank in ranks]

@@ -101,6 +101,11 @@ def test_a_misnamed_variable_is_not_taken_for_one_left_out(name):
     assert list(align({"s": S, "x": X, name: X}, LAYOUT)) == ["x", "s"]
 
 
+def test_the_hint_can_be_pasted_into_a_shell():
+    with pytest.raises(ValueError, match=r"--name 'My X=x'.*--name 'My X='"):
+        align({"s": S, "My X": X}, LAYOUT)
+
+
 def test_a_subset_may_come_with_the_samplers_own_output():
     extras = dict.fromkeys(("lp__", "lp", "energy", "accept_stat__", "tree_depth", "log_lik", "s_log__"), S)
     extras |= {"seed": 1, "note": "text", "kept": S > 0, "weights": np.ones((2, 5))}

@@ -1,6 +1,7 @@
 """Draws in any of their forms, as arrays in the order and shape of a posterior's variables."""
 
 import re
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -102,11 +103,12 @@ def _in_model(name: str, layout: Layout) -> bool:
 
 
 def _how_to_map(theirs: str, ours: str) -> str:
-    return f"match them with names={{{theirs!r}: {ours!r}}}, or --name {theirs}={ours} in a command"
+    flag = shlex.quote(f"{theirs}={ours}")
+    return f"match them with names={{{theirs!r}: {ours!r}}}, or --name {flag} in a command"
 
 
 def _how_to_leave_aside(theirs: Sequence[str]) -> str:
-    flags = " ".join(f"--name {name}=" for name in theirs[:6])
+    flags = " ".join(f"--name {shlex.quote(f'{name}=')}" for name in theirs[:6])
     return f"names={dict.fromkeys(theirs[:6])}, or {flags} in a command"
 
 

@@ -81,13 +81,15 @@ def split_rows(path: Path, text: str, delimiter: str, line: int = 0) -> Iterator
     """Each row's last line and its cells, where `line` lines came before the text."""
     # Arrow takes only rows of one length. So it gets one column: a line for each cell and each row's end.
     end = f"\n{_ROW_END}\n"
-    column = _parse(text.removesuffix("\n").replace("\n", end).replace(delimiter, "\n") + end, delimiter, 1)
+    one_a_line = text.removesuffix("\n").replace("\n", end).replace(delimiter, "\n") + end
+    column = _parse(one_a_line, delimiter, width=1)
     # In batches, since a cell takes ten times the memory in Python that it takes in Arrow.
     cells = chain.from_iterable(batch.column(0).to_pylist() for batch in column.to_batches(2**16))
     for row in (list(run) for is_end, run in groupby(cells, _ROW_END.__eq__) if not is_end):
+        # Inside quotes, the delimiters and line breaks were text, and are put back.
         if "\n" in "".join(row):
             row = ["\n".join(part.replace("\n", delimiter) for part in cell.split(end)) for cell in row]
-            # A quoted cell may hold a line break, but a stray quote would swallow whole rows in silence.
+            # A stray quote would swallow whole rows in silence.
             if any(map(_ROW_OF_NUMBERS.search, row)):
                 raise ValueError(f"{path}, row {line + 1}: a quote is left open")
             line += "".join(row).count("\n")

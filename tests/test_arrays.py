@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from truepost.arrays import as_covariance, as_floats
-from truepost.linalg import root
+from truepost.linalg import cholesky_factor
 
 
 @pytest.mark.parametrize(
@@ -82,5 +82,5 @@ def test_a_computed_covariance_is_accepted(seed):
     A, C = rng.normal(size=(4, 8)), rng.normal() * np.eye(4)[seed % 4][None]
     P = A @ np.diag(rng.random(8)) @ A.T
     left = P - P @ C.T @ np.linalg.inv(C @ P @ C.T) @ C @ P
-    factor = root(as_covariance("cov", left, 4))
+    factor = cholesky_factor(as_covariance("cov", left, 4))
     assert_allclose(factor.T @ factor, left, atol=1e-12)

@@ -1,4 +1,4 @@
-"""Square roots of covariances that may be singular. Ranks are judged on correlations, so free of units."""
+"""Cholesky factors of covariances that may be singular. Ranks are judged on correlations, free of units."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from truepost.layout import Array
 CLEAR_PIVOT = 1e-2
 
 
-def root(cov: Array, rank: int | None = None) -> Array:
+def cholesky_factor(cov: Array, rank: int | None = None) -> Array:
     """Upper-triangular G with GᵀG = cov, for a matrix or a stack. Its non-zero rows are independent."""
     size = cov.shape[-1]
     sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
@@ -40,7 +40,7 @@ def _cholesky(cov: Array, sd: Array) -> Array | None:
         return None
 
 
-def root_inverse(factor: Array) -> Array:
+def factor_inverse(factor: Array) -> Array:
     """W with (z G) W = z, apart from the entries of z for the zero rows of G, which come out as zero."""
     scale = _reciprocal(np.linalg.norm(factor, axis=-2))
     scaled = factor * scale[..., None, :]

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from trajectories import hard_models, random_model
 
 from truepost import gaussian_filter
-from truepost.exact.routes import solve_known
+from truepost.exact.methods import solve_known
 
 DETERMINISTIC = ("linearized", "unscented", "cubature", "gauss-hermite")
 HARD = hard_models()

@@ -5,7 +5,7 @@ from scipy.integrate import quad
 from scipy.stats import norm
 
 from truepost import Trajectory, gaussian_filter, grid_filter
-from truepost.exact.routes import solve_known
+from truepost.exact.methods import solve_known
 
 
 def same(x):

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from trajectories import hard_models, random_model
 
-from truepost.exact.routes import solve_known
+from truepost.exact.methods import solve_known
 from truepost.exact.trajectory import fast
 from truepost.kernels import Tiered
 

@@ -11,7 +11,7 @@ from truepost.api.models import PyMCModel, Statement
 from truepost.errors import NotExactError
 from truepost.exact.hyperparameters.priors import as_hyperparameter, log_prior
 from truepost.exact.hyperparameters.regression import RegressionConditional
-from truepost.exact.routes import solve_known
+from truepost.exact.methods import solve_known
 from truepost.exact.sparse.differences import POINTS, differences
 from truepost.exact.sparse.gaussian import SparseGaussian
 from truepost.exact.sparse.solver import Solver

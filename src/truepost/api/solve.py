@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Literal, overload
 
 from truepost.api.models import Model, PyMCModel, Statement, require_model
-from truepost.exact.routes import RegressionMethod, TrajectoryMethod, solve_known
+from truepost.exact.methods import RegressionMethod, TrajectoryMethod, solve_known
 from truepost.models.regression import Regression
 from truepost.models.trajectory import Trajectory
 from truepost.posterior.base import Posterior
@@ -60,8 +60,12 @@ def solve(model: Model, method: str | None = None) -> Posterior:
         from truepost.exact.regression.observations import Observations
 
         require_compatible(model, Observations.of(model))
-    if model.unknowns:
-        from truepost.exact.hyperparameters import solve_unknown
+    if not model.unknowns:
+        return solve_known(model, method)
+    if isinstance(model, Trajectory):
+        from truepost.exact.hyperparameters.trajectory import solve_trajectory
 
-        return solve_unknown(model, method)
-    return solve_known(model, method)
+        return solve_trajectory(model, method)
+    from truepost.exact.hyperparameters.regression import solve_regression
+
+    return solve_regression(model, method)

@@ -97,7 +97,7 @@ class Averages:
 def average(
     draws: Draws, exact: Posterior, marginals: Marginals, pairs: Pairs, rounding_step: Array
 ) -> Averages:
-    size, rank, hyperparameters = exact.layout.size, exact.rank, len(exact.scalars)
+    size, rank, hyperparameters = exact.layout.size, exact.rank, len(exact.hyperparameters)
     sizes = _batch_sizes(draws)
     batches = draws.chains * len(sizes)
     white_pairs = (

@@ -37,7 +37,9 @@ def _tests(summary: Summary) -> Iterator[tuple[str, bool, np.ndarray, Array, Arr
         yield "mean", whitened, live, mean, 2 * np.exp(-chains / 2 * (np.abs(mean) - bias).clip(0) ** 2)
         yield "sd", whitened, live, square - 1, _chi_square_bound(square, bias, chains)
         # Given a hyperparameter near zero, whitening the rest may magnify one draw's rounding without limit.
-        single = live if exact.is_gaussian or not exact.scalars else live[: len(exact.scalars)]
+        single = (
+            live if exact.is_gaussian or not exact.hyperparameters else live[: len(exact.hyperparameters)]
+        )
         excess = moments.peak[single] - 6 * frame.rounding.noise[single]
         yield "outlier", whitened, single, moments.peak[single], 2 * frame.draws * special.ndtr(-excess)
     if exact.jointly_white:

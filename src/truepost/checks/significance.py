@@ -108,7 +108,7 @@ def _families(summary: Summary) -> Iterator[tuple[Statistics, bool, float]]:
         yield statistics.means(summary.entries), False, calibration.ENTRY_WEIGHTS["mean"]
     if exact.layout.size > 1 or not exact.is_gaussian:
         yield from ((family, True, calibration.WHITENED_WEIGHTS[kind]) for kind, family in white.items())
-    if exact.scalars:
+    if exact.hyperparameters:
         yield statistics.hyperparameter_tails(summary), True, calibration.HYPERPARAMETER_WEIGHT
     if exact.rank > 1:
         pools = [family for family in pooled(summary, scores, white) if len(family.subjects)]

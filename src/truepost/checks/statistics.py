@@ -165,7 +165,7 @@ def pairs(frame: Frame, screened: bool = False) -> Statistics:
 
 def hyperparameter_tails(summary: Summary) -> Statistics:
     """How often each hyperparameter lies in its own tails."""
-    shares, white, count = summary.averages.tails, summary.white, len(summary.exact.scalars)
+    shares, white, count = summary.averages.tails, summary.white, len(summary.exact.hyperparameters)
     level, each = np.tile(TAIL_LEVELS, 2 * count), np.repeat(np.arange(count), 2 * len(TAIL_LEVELS))
     return direct(
         "hyperparameter tail",

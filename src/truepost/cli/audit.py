@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import truepost
 from truepost.cli.commands import EXIT_STATUS, find_sampler
-from truepost.cli.terminal import Answer, lines
+from truepost.cli.terminal import Printout, lines
 from truepost.report.folder import require_replaceable
 
 
@@ -23,7 +23,7 @@ def add_options(add: Callable[..., object]) -> None:
     add("--out", default="truepost-report/audit", metavar="DIR", help="the folder for the report")
 
 
-def audit(arguments: Namespace) -> Answer:
+def audit(arguments: Namespace) -> Printout:
     """Look for bugs in a Markov kernel or a whole sampler, on targets whose posteriors are known exactly."""
     from truepost.sampling.user import load_function
 
@@ -44,7 +44,7 @@ def audit(arguments: Namespace) -> Answer:
     )
     page = truepost.write_report(result, arguments.out, command=arguments.command_line)
     text = f"{result.verdict_box().text()}\n{lines(f'Report: {page}')}"
-    return Answer(lambda: text, result.to_dict, EXIT_STATUS[result.verdict])
+    return Printout(lambda: text, result.to_dict, EXIT_STATUS[result.verdict])
 
 
 def _target(name: str) -> "truepost.AuditTarget":

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import truepost
-from truepost.cli.terminal import Answer, lines, warn
+from truepost.cli.terminal import Printout, lines, warn
 from truepost.io.catalogue import catalogue, describe, load
 from truepost.markup import TextTable
 from truepost.report.folder import require_replaceable
@@ -22,7 +22,7 @@ EXIT_STATUS = {"fail": 1, "inconclusive": 3, "pass": 0}
 MAX_PRINTED_ENTRIES = 400
 
 
-def run(arguments: Namespace) -> Answer:
+def run(arguments: Namespace) -> Printout:
     """Solve models exactly, sample their PyMC twins, give each a verdict and write a report."""
     from truepost.api.check import require_rates
 
@@ -49,14 +49,14 @@ def run(arguments: Namespace) -> Answer:
         results.append(result)
     page = truepost.write_report(results, arguments.out, command=arguments.command_line)
     verdict = next(verdict for verdict in EXIT_STATUS if any(r.verdict == verdict for r in results))
-    return Answer(
+    return Printout(
         lambda: f"{_verdicts(results)}\n\n{lines(f'Report: {page}')}",
         lambda: {"verdict": verdict} | results_to_dict(results, arguments.command_line),
         EXIT_STATUS[verdict],
     )
 
 
-def check(arguments: Namespace) -> Answer:
+def check(arguments: Namespace) -> Printout:
     """Hold draws from files against a model's exact posterior."""
     if arguments.out is not None:
         require_replaceable(arguments.out)
@@ -72,10 +72,10 @@ def check(arguments: Namespace) -> Answer:
         page = truepost.write_report(result, arguments.out, command=arguments.command_line)
         closing.append(lines(f"Report: {page}"))
     text = "\n".join([result.verdict_box().text(), *closing])
-    return Answer(lambda: text, result.to_dict, EXIT_STATUS[result.verdict])
+    return Printout(lambda: text, result.to_dict, EXIT_STATUS[result.verdict])
 
 
-def solve(arguments: Namespace) -> Answer:
+def solve(arguments: Namespace) -> Printout:
     """Print a model's exact posterior means and sds, and the prior that it used."""
     model = load(arguments.model)
     exact = truepost.solve(model, arguments.method)
@@ -99,14 +99,14 @@ def solve(arguments: Namespace) -> Answer:
 
     data = {"name": model.name, "mean": exact.mean, "sd": exact.sd, "log_evidence": exact.log_evidence}
     data["prior"] = priors(model)
-    return Answer(text, lambda: plain(data))
+    return Printout(text, lambda: plain(data))
 
 
-def list_models(_: Namespace) -> Answer:
+def list_models(_: Namespace) -> Printout:
     """List the catalogue's models."""
     rows = [(name, describe(name)) for name in catalogue()]
     header = ("name", "description")
-    return Answer(
+    return Printout(
         TextTable(header, rows, 2).text, lambda: [dict(zip(header, row, strict=True)) for row in rows]
     )
 

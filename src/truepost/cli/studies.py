@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from truepost.cli.commands import find_sampler
-from truepost.cli.terminal import Answer, lines, show_count
+from truepost.cli.terminal import Printout, lines, show_count
 from truepost.report.folder import require_replaceable
 
 
-def compare(arguments: Namespace) -> Answer:
+def compare(arguments: Namespace) -> Printout:
     """Rank inference methods against the exact posterior. An interrupted study resumes."""
     from truepost.report.compare import comparison_tables, write_comparison
     from truepost.studies.compare import compare
@@ -35,10 +35,10 @@ def compare(arguments: Namespace) -> Answer:
         errors = [f"{row.model}, {row.method}: {row.error}" for row in comparison.rows if row.error]
         return "\n\n".join([*parts, lines(*errors, f"Report: {page}")])
 
-    return Answer(text, comparison.to_dict)
+    return Printout(text, comparison.to_dict)
 
 
-def power(arguments: Namespace) -> Answer:
+def power(arguments: Namespace) -> Printout:
     """Measure the check's false alarms and detection rates by simulation."""
     from truepost.report.power import power_summary, power_to_dict, write_power
     from truepost.studies.power import power
@@ -48,15 +48,15 @@ def power(arguments: Namespace) -> Answer:
     page, shown = write_power(study, arguments.out), power_summary(study)
     errors = [f"{case}: {error}" for case, error in study.errors.items()]
     text = f"{shown.text()}\n\n{lines(*errors, f'Report: {page}')}"
-    return Answer(lambda: text, lambda: power_to_dict(study))
+    return Printout(lambda: text, lambda: power_to_dict(study))
 
 
-def lessons(arguments: Namespace) -> Answer:
+def lessons(arguments: Namespace) -> Printout:
     """Run the lessons on conjugacy against sampling, and render them as pages."""
     from truepost.lessons import render_lessons
 
     page = render_lessons(arguments.out, arguments.names or None)
-    return Answer(lambda: lines(f"Lessons: {page}"), lambda: {"index": str(page)})
+    return Printout(lambda: lines(f"Lessons: {page}"), lambda: {"index": str(page)})
 
 
 @contextmanager

@@ -14,7 +14,7 @@ BAD_INPUT, CRASH, INTERRUPTED = 2, 4, 130
 
 
 @dataclass(frozen=True)
-class Answer:
+class Printout:
     """A command's result, as text and as data for `--json`; only one of them is ever made."""
 
     text: Callable[[], str]

@@ -12,7 +12,7 @@ from truepost.filters.angles import refuse_whole_turns
 from truepost.filters.model import Function, NoisyFunction, nonlinear_model
 from truepost.filters.moment_rules import RuleName, choose_rule
 from truepost.layout import Array, Seed
-from truepost.linalg import root
+from truepost.linalg import cholesky_factor
 
 
 def gaussian_filter(
@@ -65,14 +65,14 @@ def gaussian_filter(
     (steps, m), n = model.y.shape, len(model.initial_mean)
     rule = choose_rule(moments, n, kappa, order, samples, seed)
     chol_Q, chol_R = (
-        np.broadcast_to(root(f.cov), (steps - 1, n, n)),
-        np.broadcast_to(root(g.cov), (steps, m, m)),
+        np.broadcast_to(cholesky_factor(f.cov), (steps - 1, n, n)),
+        np.broadcast_to(cholesky_factor(g.cov), (steps, m, m)),
     )
     has_angles = bool(g.angles)
     seen, upper = ~np.isnan(model.y), np.triu(np.ones((n, n)))
 
     # The state's covariance is UᵀU. Along the first axis, the predicted moments come before the filtered.
-    mean, U = model.initial_mean, root(model.initial_cov)
+    mean, U = model.initial_mean, cholesky_factor(model.initial_cov)
     means, factors = np.empty((2, steps, n)), np.empty((2, steps, n, n))
     predicted_y = np.full((steps, m), np.nan)
     # The whitened innovations, and the sd of each given those before it, packed at the start of each row.

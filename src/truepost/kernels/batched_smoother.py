@@ -33,7 +33,7 @@ class ScaledModel(NamedTuple):
     noise_sd: Array
 
 
-class Chain(NamedTuple):
+class Conditionals(NamedTuple):
     """The posteriors, as x[k] = F[k] x[k-1] + c[k] + B[k] w[k], with B = q Gᵀ R⁻¹."""
 
     F: Array
@@ -48,14 +48,14 @@ def log_evidence(model: ScaledModel, q: Array, r: Array) -> Array:
     return _backward(model, r, _empty_chain(0, model.A.shape[-1], q))
 
 
-def chain(model: ScaledModel, q: Array, r: Array) -> Chain:
+def chain(model: ScaledModel, q: Array, r: Array) -> Conditionals:
     found = _empty_chain(len(model.y), model.A.shape[-1], q)
     return found._replace(log_evidence=_backward(model, r, found))
 
 
-def _empty_chain(steps: int, n: int, q: Array) -> Chain:
+def _empty_chain(steps: int, n: int, q: Array) -> Conditionals:
     F, B, R = np.zeros((3, steps, n, n, len(q)))
-    return Chain(F, np.empty((steps, n, len(q))), B, R, q, q)
+    return Conditionals(F, np.empty((steps, n, len(q))), B, R, q, q)
 
 
 @kernel
@@ -74,7 +74,7 @@ def _rotate(work: Array, pivot: int, cos: Array, sin: Array) -> None:
 
 
 @kernel
-def _backward(model: ScaledModel, r: Array, out: Chain) -> Array:
+def _backward(model: ScaledModel, r: Array, out: Conditionals) -> Array:
     """Returns log p(y), and fills in the chain unless it is empty.
 
     The columns of `work` are e, x and the right-hand side. Its last row is the one on its way in.
@@ -140,7 +140,7 @@ def _backward(model: ScaledModel, r: Array, out: Chain) -> Array:
 
 @kernel
 def _store_step(
-    work: Array, A: Array, u: Array, G: Array, is_noisy: np.ndarray, q: Array, out: Chain, k: int
+    work: Array, A: Array, u: Array, G: Array, is_noisy: np.ndarray, q: Array, out: Conditionals, k: int
 ) -> None:
     """B = q Gᵀ R⁻¹, F = A - B W and c = u + B a."""
     F, c, B, R = out.F, out.c, out.B, out.R
@@ -168,7 +168,7 @@ def _store_step(
 
 
 @kernel
-def states(chain: Chain, w: Array) -> Array:
+def states(chain: Conditionals, w: Array) -> Array:
     """x from w, (T, n, lanes). At w = 0 it is the mean."""
     F, B, x = chain.F, chain.B, chain.c.copy()
     steps, n, lanes = x.shape
@@ -182,7 +182,7 @@ def states(chain: Chain, w: Array) -> Array:
 
 
 @kernel
-def step_covs(chain: Chain) -> Array:
+def step_covs(chain: Conditionals) -> Array:
     """P[k] = F[k] P[k-1] F[k]ᵀ + B[k] B[k]ᵀ, (T, n, n, lanes)."""
     F, B, P = chain.F, chain.B, np.zeros(chain.F.shape)
     steps, n, lanes = chain.c.shape

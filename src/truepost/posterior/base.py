@@ -41,7 +41,7 @@ class Posterior(ABC):
     # Whether `unwhiten` is affine.
     is_gaussian = False
     # The variables that make a posterior a mixture of Gaussians, such as an unknown noise scale.
-    scalars: tuple[str, ...] = ()
+    hyperparameters: tuple[str, ...] = ()
     # False if the whitened coordinates are each N(0, 1), but not independent.
     jointly_white = True
     # An estimate of the largest error of a mean or an sd, in posterior sds.

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from truepost.arrays import as_covariance, as_floats
 from truepost.layout import Array, Indices, Layout, Variable
-from truepost.linalg import log_determinant, root, root_inverse, triangle
+from truepost.linalg import cholesky_factor, factor_inverse, log_determinant, triangle
 from truepost.posterior.base import Posterior, white_logpdf
 
 
@@ -85,13 +85,13 @@ class Gaussian(GaussianPosterior):
     @cached_property
     def factor(self) -> Array:
         """(rank, D), with factorᵀ factor = cov."""
-        factor = root(self._cov)
+        factor = cholesky_factor(self._cov)
         return factor[factor.any(1)]
 
     @cached_property
     def whitener(self) -> Array:
         """(D, rank), with factor @ whitener = I."""
-        return root_inverse(self.factor)
+        return factor_inverse(self.factor)
 
     @cached_property
     def log_volume(self) -> float:

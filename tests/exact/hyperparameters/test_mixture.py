@@ -110,7 +110,7 @@ def test_a_marginal_without_a_hyperparameter_goes_entry_by_entry(two):
 
     with_sigma, draws = two.marginal(["sigma", "effect"]), two.sample(50, seed=1)
     white = with_sigma.whiten(with_sigma.layout.flatten(draws))
-    assert with_sigma.scalars == ("sigma",)
+    assert with_sigma.hyperparameters == ("sigma",)
     np.testing.assert_allclose(white[:, 1:], part.whiten(draws["effect"]))
     np.testing.assert_allclose(with_sigma.unwhiten(white)[:, 0], draws["sigma"])
 

@@ -62,7 +62,7 @@ MODELS = {
 def test_a_posterior_and_its_marginals_pass_their_own_draws(name):
     exact = truepost.solve(MODELS[name]())
     draws, names = exact.sample((4, 500), seed=1), exact.layout.names
-    subsets = [names, names[:1], names[-1:], names[1:], (*exact.scalars, names[-1])]
+    subsets = [names, names[:1], names[-1:], names[1:], (*exact.hyperparameters, names[-1])]
     for subset in dict.fromkeys(frozenset(subset) for subset in subsets if subset):
         result = truepost.check({name: draws[name] for name in subset}, exact, alpha=ALPHA)
         assert result.verdict == "pass", (sorted(subset), str(result))

@@ -12,7 +12,7 @@ from scipy.stats import multivariate_normal
 from trajectories import random_cov
 
 from truepost import Regression
-from truepost.exact.routes import log_evidence, solve_known
+from truepost.exact.methods import solve_known
 
 both_routes = pytest.mark.parametrize("method", ["batch", "recursive"])
 
@@ -75,7 +75,6 @@ def test_against_80_digit_conditioning(name, method):
     assert_allclose(exact.flat_sd, truth.sd, rtol=1e-6)
     assert exact.rank == truth.rank
     assert exact.log_evidence == pytest.approx(truth.log_evidence, rel=1e-7, abs=1e-12)
-    assert log_evidence(HARD[name]) == pytest.approx(truth.log_evidence, rel=1e-7, abs=1e-12)
 
 
 @pytest.mark.parametrize("name", ["plain", "singular prior", "one known"])

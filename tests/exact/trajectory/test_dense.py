@@ -9,7 +9,7 @@ from oracle import assert_exact, true_trajectory
 from trajectories import hard_models, random_model, stiff_models, without
 
 from truepost import NotExactError
-from truepost.exact.routes import solve_known
+from truepost.exact.methods import solve_known
 
 DENSE = ("covariance", "information", "map")
 HARD = hard_models() | stiff_models()

@@ -17,7 +17,8 @@ from scipy.stats import multivariate_normal
 from trajectories import hard_models, in_units, random_cov, random_model, stiff_models, without
 
 from truepost import Trajectory
-from truepost.exact.routes import log_evidence, solve_known
+from truepost.exact.methods import solve_known
+from truepost.exact.trajectory.refinement import refined
 
 HARD = hard_models()
 MODELS = HARD | stiff_models()
@@ -36,7 +37,7 @@ def test_moments_and_evidence(name):
     assert_exact(exact.flat_mean, exact.cov_block(np.arange(steps * n)), truth)
     assert_allclose(exact.flat_sd, truth.sd, rtol=1e-6)
     assert exact.rank == truth.rank
-    for found in (exact.log_evidence, log_evidence(MODELS[name])):
+    for found in (exact.log_evidence, refined(MODELS[name], "evidence").log_evidence):
         assert found == pytest.approx(truth.log_evidence, rel=1e-10, abs=1e-6)
 
     blocks, sd, k = truth.cov.reshape(steps, n, steps, n), truth.sd.reshape(steps, n, 1), np.arange(steps)
@@ -185,7 +186,7 @@ def test_a_conserved_total_is_read_once(variance):
 def test_the_last_series_of_a_redundant_set_is_the_one_left_out(order):
     model, order = HARD["repeat among correlated sensors"], list(order)
     y, R = model.y[0, order], model.observation_cov[np.ix_(order, order)]
-    evidence = log_evidence(replace(model, y=y[None], observation_cov=R))
+    evidence = refined(replace(model, y=y[None], observation_cov=R), "evidence").log_evidence
     assert evidence == pytest.approx(multivariate_normal(cov=R[:2, :2]).logpdf(y[:2]))
 
 

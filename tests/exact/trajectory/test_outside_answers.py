@@ -10,7 +10,7 @@ from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 from trajectories import random_model
 
 from truepost import Trajectory
-from truepost.exact.routes import solve_known
+from truepost.exact.methods import solve_known
 
 
 @pytest.mark.parametrize("method", ["kalman", "covariance", "information", "map"])

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from oracle import true_trajectory
 from trajectories import hard_models, random_cov, random_model, stiff_models
 
-from truepost.exact.routes import solve_known
+from truepost.exact.methods import solve_known
 from truepost.exact.trajectory import kalman
 from truepost.exact.trajectory.fast import StateSpace
 from truepost.exact.trajectory.tridiagonal import tridiagonal_moments

@@ -39,10 +39,12 @@ def coordinate_name(summary: Summary, index: int, whitened: bool) -> str:
     exact = summary.exact
     if not whitened:
         return exact.layout.label(index)
-    if index < len(exact.scalars):
-        return exact.scalars[index]
+    if index < len(exact.hyperparameters):
+        return exact.hyperparameters[index]
     moved = np.abs(loadings(summary, index))
     leader = exact.layout.label(int(moved.argmax()))
     if (moved > 1e-6).sum() > 1:
         leader = f"a combination led by {leader}"
-    return leader + (f", given {listed(exact.scalars)}" if exact.scalars and exact.jointly_white else "")
+    return leader + (
+        f", given {listed(exact.hyperparameters)}" if exact.hyperparameters and exact.jointly_white else ""
+    )

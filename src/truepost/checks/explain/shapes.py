@@ -53,7 +53,7 @@ def _if_gaussian(frame: Frame, kind: str) -> Array:
 
 def hyperparameter_tails(summary: Summary, rejections: list[Rejection]) -> Iterator[Explanation]:
     """A hyperparameter such as a noise scale is far from Gaussian, so its tails say more than its moments."""
-    for index, name in enumerate(summary.exact.scalars):
+    for index, name in enumerate(summary.exact.hyperparameters):
         entry = summary.exact.layout.slices[name].start
         in_tails = among(rejections, "hyperparameter tail")
         in_moments = among(rejections, "mean", "sd", "tails", "skew", whitened=True)
@@ -66,7 +66,7 @@ def hyperparameter_tails(summary: Summary, rejections: list[Rejection]) -> Itera
 
 def thin_tails(summary: Summary) -> Iterator[str]:
     """Tails that the draws all but lack, for a run too slow to prove that a fault."""
-    for index in range(len(summary.exact.scalars)):
+    for index in range(len(summary.exact.hyperparameters)):
         if _missed(summary, index).any():
             yield _worst_tail(summary, index, verb="may be")
 
@@ -88,9 +88,9 @@ def _worst_tail(summary: Summary, index: int, verb: str = "are") -> str:
     side, level = np.unravel_index(surprise.argmax(), surprise.shape)
     share, exact = float(shares[side, level]), float(TAIL_LEVELS[level])
     how = "missed" if share < exact else "drawn too often"
-    name = summary.exact.scalars[index]
+    name = summary.exact.hyperparameters[index]
     if index and summary.exact.jointly_white:
-        name += f", given {summary.exact.scalars[0]},"
+        name += f", given {summary.exact.hyperparameters[0]},"
     size, end = (("small", "lowest"), ("large", "highest"))[side]
     return (
         f"{size} values of {name} {verb} {how}: "

@@ -29,7 +29,7 @@ EXTENT, FEW_NODES = 30.0, 1500
 SOFT_DEPTH, SOFT_SCORE = 30.0, 10.0
 
 
-class NormalScores:
+class RosenblattTransform:
     """Maps points, (N, k), to independent standard normals, and back."""
 
     @np.errstate(all="ignore")

@@ -148,7 +148,7 @@ class _Conjugate(Posterior):
 class NormalInverseGamma(_Conjugate):
     """The variables are "theta" and "noise_sd". `whiten` gives σ's normal score, and then z."""
 
-    scalars = ("noise_sd",)
+    hyperparameters = ("noise_sd",)
 
     @property
     def flat_mean(self) -> Array:
@@ -189,7 +189,7 @@ class NormalInverseGamma(_Conjugate):
         layout, _ = self.layout.select(names)
         if layout.names == self.layout.names:
             return self
-        if layout.names == self.scalars:
+        if layout.names == self.hyperparameters:
             return replace(
                 self, variables=layout, unit=Gaussian.from_factor(np.empty(0), np.eye(0), np.eye(0))
             )

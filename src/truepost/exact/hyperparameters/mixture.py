@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from truepost.errors import NotExactError
-from truepost.exact.hyperparameters.cdf import NormalScores
+from truepost.exact.hyperparameters.cdf import RosenblattTransform
 from truepost.exact.hyperparameters.density import MarginalDensity, batches, distinct_rows
 from truepost.exact.hyperparameters.entrywise import EntryScores
 from truepost.exact.hyperparameters.quadrature import Quadrature, integrate
@@ -23,14 +23,14 @@ class Mixture(Posterior):
     """p(s, x | y) = p(s | y) N(x; m(s), P(s)), with the hyperparameters s integrated by quadrature.
 
     `error` estimates the largest error of any mean or sd, in posterior sds, and of the log evidence.
-    `whiten` gives the normal scores of s, in the order of `scalars`, and then x whitened given s.
+    `whiten` gives the normal scores of s, in the order of `hyperparameters`, and then x whitened given s.
     """
 
     def __init__(
         self, layout: Layout, density: MarginalDensity, quadrature: Quadrature, *, proper: bool
     ) -> None:
         self._layout, self.density, self.quadrature, self._proper = layout, density, quadrature, proper
-        self.scalars = tuple(h.name for h in density.hyperparameters)
+        self.hyperparameters = tuple(h.name for h in density.hyperparameters)
         self.error = quadrature.error
         self.s_indices, self.x_indices = _split(layout, density)
         density.conditional.mode = self.mode
@@ -60,7 +60,9 @@ class Mixture(Posterior):
 
     @cached_property
     def rank(self) -> int:
-        return len(self.scalars) + (self.density.conditional.at_mode.rank if len(self.x_indices) else 0)
+        return len(self.hyperparameters) + (
+            self.density.conditional.at_mode.rank if len(self.x_indices) else 0
+        )
 
     @property
     def log_evidence(self) -> float | None:
@@ -77,11 +79,11 @@ class Mixture(Posterior):
         return self.node_values[self.quadrature.weights.argmax()]
 
     @cached_property
-    def scores(self) -> NormalScores:
-        return NormalScores(self.density, self.quadrature)
+    def scores(self) -> RosenblattTransform:
+        return RosenblattTransform(self.density, self.quadrature)
 
     def whiten(self, flat: Array) -> Array:
-        rows, k = flat.reshape(-1, self.layout.size), len(self.scalars)
+        rows, k = flat.reshape(-1, self.layout.size), len(self.hyperparameters)
         values = rows[:, self.s_indices]
         points = self.density.unconstrain(values)
         finite, white = np.isfinite(points), np.zeros((len(rows), self.rank))
@@ -95,7 +97,7 @@ class Mixture(Posterior):
         return white.reshape(*flat.shape[:-1], self.rank)
 
     def unwhiten(self, white: Array) -> Array:
-        rows, k = white.reshape(-1, self.rank), len(self.scalars)
+        rows, k = white.reshape(-1, self.rank), len(self.hyperparameters)
         flat = np.full((len(rows), self.layout.size), np.nan)
         flat[:, :k] = values = self.density.constrain(self.scores.unwhiten(rows[:, :k]))
         if len(self.x_indices):
@@ -119,7 +121,7 @@ class Mixture(Posterior):
         first, second = np.broadcast_arrays(self._place[first], self._place[second])
         if self.layout.size <= DENSE_SIZE or first.size > self.layout.size**2 / 8:
             return self._whole_cov[first, second]
-        cov, k = np.zeros(first.shape), len(self.scalars)
+        cov, k = np.zeros(first.shape), len(self.hyperparameters)
         for shifts in self._weighted_shifts(first.size):
             cov += np.einsum("k...,k...->...", shifts[:, first], shifts[:, second])
         if (in_x := (first >= k) & (second >= k)).any():
@@ -130,7 +132,7 @@ class Mixture(Posterior):
     def marginal(self, names: Iterable[str]) -> Posterior:
         names = self.layout.select(names)[0].names
         joint = self._with_hyperparameters(names)
-        return joint if set(self.scalars) <= set(names) else EntrywiseMarginal(joint, names)
+        return joint if set(self.hyperparameters) <= set(names) else EntrywiseMarginal(joint, names)
 
     def distance(self, value: Array, reference: Posterior) -> float:
         """How far the means and sds of x given s = `value` lie from another solver's, in posterior sds."""
@@ -149,7 +151,7 @@ class Mixture(Posterior):
 
     @cached_property
     def _whole_cov(self) -> Array:
-        cov, k = np.zeros((self.layout.size,) * 2), len(self.scalars)
+        cov, k = np.zeros((self.layout.size,) * 2), len(self.hyperparameters)
         if len(self.x_indices):
             cov[k:, k:] = self.density.conditional.mean_cov(self.node_values, self.quadrature.weights)
         for shifts in self._weighted_shifts(0):
@@ -168,14 +170,14 @@ class Mixture(Posterior):
             )
 
     def _with_hyperparameters(self, names: tuple[str, ...]) -> "Mixture":
-        layout, indices = self.layout.select(names + self.scalars)
+        layout, indices = self.layout.select(names + self.hyperparameters)
         if layout.size == self.layout.size:
             return self
         places, density = np.sort(self._place[indices]), self.density
         quadrature = replace(
             self.quadrature, mean=self.quadrature.mean[places], sd=self.quadrature.sd[places]
         )
-        if others := tuple(name for name in layout.names if name not in self.scalars):
+        if others := tuple(name for name in layout.names if name not in self.hyperparameters):
             density = replace(density, conditional=density.conditional.marginal(others))
         smaller = Mixture(layout, density, quadrature, proper=self._proper)
         smaller.scores, smaller.error = self.scores, self.error
@@ -194,9 +196,12 @@ class EntrywiseMarginal(Posterior):
     def __init__(self, joint: Mixture, names: tuple[str, ...]) -> None:
         self._joint, self.error = joint, joint.error
         self._layout, self._indices = joint.layout.select(names)
-        self.scalars = tuple(name for name in joint.scalars if name in names)
+        self.hyperparameters = tuple(name for name in joint.hyperparameters if name in names)
         # Each kept hyperparameter's axis in the quadrature, and its flat index.
-        self._kept = [(joint.scalars.index(name), self._layout.slices[name].start) for name in self.scalars]
+        self._kept = [
+            (joint.hyperparameters.index(name), self._layout.slices[name].start)
+            for name in self.hyperparameters
+        ]
         self._varying = np.setdiff1d(np.flatnonzero(self.flat_sd), [index for _, index in self._kept])
         self._mean, self._sd = self.flat_mean[self._varying], self.flat_sd[self._varying]
 
@@ -214,7 +219,7 @@ class EntrywiseMarginal(Posterior):
 
     @property
     def rank(self) -> int:
-        return len(self.scalars) + len(self._varying)
+        return len(self.hyperparameters) + len(self._varying)
 
     @property
     def log_evidence(self) -> float | None:
@@ -255,7 +260,7 @@ class EntrywiseMarginal(Posterior):
     def flat_logpdf(self, flat: Array) -> Array:
         """The joint density, integrated on the quadrature's nodes over the hyperparameters left out."""
         joint, lattice = self._joint, self._joint.quadrature.lattice
-        hidden = [axis for axis, name in enumerate(joint.scalars) if name not in self.scalars]
+        hidden = [axis for axis, name in enumerate(joint.hyperparameters) if name not in self.hyperparameters]
         _, first = np.unique(joint.quadrature.nodes[:, hidden], axis=0, return_index=True)
         points = lattice.points(joint.quadrature.nodes[first])
         log_volumes = np.log(lattice.spacings(points)[:, hidden]).sum(1)

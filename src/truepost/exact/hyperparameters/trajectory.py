@@ -10,12 +10,12 @@ from truepost.exact.hyperparameters.density import UNSOLVABLE, ConditionalGaussi
 from truepost.exact.hyperparameters.mixture import Mixture
 from truepost.exact.hyperparameters.modes import DivergenceError
 from truepost.exact.hyperparameters.priors import noise_density
-from truepost.exact.routes import solve_known
+from truepost.exact.methods import solve_known
 from truepost.kernels import batched_smoother
-from truepost.kernels.batched_smoother import Chain, ScaledModel
+from truepost.kernels.batched_smoother import Conditionals, ScaledModel
 from truepost.kernels.decorrelate import decorrelate
 from truepost.layout import Array, Indices
-from truepost.linalg import root, root_inverse
+from truepost.linalg import cholesky_factor, factor_inverse
 from truepost.models.trajectory import Trajectory
 from truepost.posterior.base import Posterior, white_logpdf
 
@@ -156,23 +156,23 @@ class TrajectoryConditional(ConditionalGaussian):
         ]
         return np.concatenate(logs) + at_mean - self._log_det(self._example_chain)
 
-    def _white(self, chain: Chain, flat: Array) -> Array:
+    def _white(self, chain: Conditionals, flat: Array) -> Array:
         """w[k] = R[k] G[k]⁺ (x[k] - F[k] x[k-1] - c[k]) / q"""
         x = np.ascontiguousarray(flat.T).reshape(chain.c.shape)
         noise = x - chain.c
         noise[1:] = (noise[1:] - np.einsum("kijl,kjl->kil", chain.F[1:], x[:-1])) / chain.q
         return np.einsum("kijl,kjl->kil", chain.R, self._G_inverses.mT @ noise)[self._is_noisy].T
 
-    def _log_det(self, chain: Chain) -> Array:
+    def _log_det(self, chain: Conditionals) -> Array:
         """Of the map from x to w, but for a term that no sd changes."""
         pivots = np.einsum("kiil->kil", chain.R)[self._is_noisy]
         return np.log(pivots).sum(0) - self._is_noisy[1:].sum() * np.log(chain.q)
 
     @cached_property
     def _G_inverses(self) -> Array:
-        return root_inverse(self._scaled.G)[self._stack_index]
+        return factor_inverse(self._scaled.G)[self._stack_index]
 
-    def _chains(self, values: Array, more_entries: int = 0) -> Iterator[tuple[slice, Chain]]:
+    def _chains(self, values: Array, more_entries: int = 0) -> Iterator[tuple[slice, Conditionals]]:
         """A batch at a time, where the caller holds `more_entries` for each value."""
         for part in batches(len(values), self._size * self._n + more_entries, MAX_LANES):
             chain, fixed = batched_smoother.chain(self._scaled, *self._sds(values[part])), self._is_fixed
@@ -195,7 +195,7 @@ def _scaled(model: Trajectory) -> ScaledModel:
     y, C, noise_sd = decorrelate(model.y - d, C, R)
     noise_sd = np.where(noise_sd > 0, noise_sd, NO_NOISE)
     A, u = np.concatenate([np.zeros((1, *A.shape[1:])), A]), np.vstack([model.initial_mean, u])
-    G = np.concatenate([root(model.initial_cov)[None], root(Q)])
+    G = np.concatenate([cholesky_factor(model.initial_cov)[None], cholesky_factor(Q)])
     # Copies give every model's arrays one type, since a kernel is compiled anew for each.
     return ScaledModel(*(np.array(a, order="C") for a in (A, u, G, G.any(2), y, C, noise_sd)))
 

@@ -21,7 +21,7 @@ from truepost.exact.regression.observations import Observations
 from truepost.exact.regression.triangle import data_triangle, inverse
 from truepost.kernels.givens import add_rows
 from truepost.layout import Array
-from truepost.linalg import diagonal_signs, root, root_inverse
+from truepost.linalg import cholesky_factor, diagonal_signs, factor_inverse
 from truepost.models.regression import Regression
 
 EPSILON = float(np.finfo(float).eps)
@@ -111,7 +111,7 @@ class PriorFit(Fit):
         d = len(model.prior_mean)
         if model.prior_cov is None:
             return PriorFit.flat(d)
-        B = root(model.prior_cov)
+        B = cholesky_factor(model.prior_cov)
         B = B[B.any(1)]
         R = np.diag(np.append(np.ones(len(B)), 0.0))
         return PriorFit(model.prior_mean, B, R, 0.0, np.zeros(d + 1), model.prior_cov)
@@ -126,7 +126,7 @@ class PriorFit(Fit):
 
     @cached_property
     def B_inverse(self) -> Array:
-        return root_inverse(self.B)
+        return factor_inverse(self.B)
 
     @cached_property
     def factor_error(self) -> float:

@@ -15,7 +15,7 @@ from truepost.exact.trajectory.kalman import KalmanPosterior
 from truepost.exact.trajectory.lifted import lift
 from truepost.exact.trajectory.posterior import TrajectoryPosterior
 from truepost.layout import Array
-from truepost.linalg import log_determinant, root
+from truepost.linalg import cholesky_factor, log_determinant
 from truepost.models.trajectory import Trajectory
 from truepost.posterior.base import white_logpdf
 from truepost.posterior.gaussian import Gaussian
@@ -86,7 +86,7 @@ class DenseTrajectory(TrajectoryPosterior, Gaussian):
         self.model, self._mean, self._cov, self._log_evidence = model, mean, cov, log_evidence
 
         # Entries that are each right can still lose a narrow direction, which whitening depends on.
-        factor = root(cov, default.rank)
+        factor = cholesky_factor(cov, default.rank)
         self.factor = factor[factor.any(1)]
         white = np.random.default_rng(0).standard_normal((8, default.rank))
         squares = (self.whiten(default.unwhiten(white)) ** 2).sum(1)

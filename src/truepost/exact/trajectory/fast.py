@@ -15,7 +15,7 @@ from truepost.kernels.kalman_smoother import run_smoother
 from truepost.kernels.lanes import Size, fixed_size, open_size
 from truepost.kernels.rows import RELIABLE_SD
 from truepost.layout import Array
-from truepost.linalg import root, root_inverse
+from truepost.linalg import cholesky_factor, factor_inverse
 from truepost.models.trajectory import Trajectory
 
 # A series with this many states in all gets kernels compiled for the state's size, up to a limit.
@@ -43,10 +43,10 @@ class StateSpace(NamedTuple):
         return StateSpace(model.initial_mean, model.initial_cov, A, u, Q, y, C, R)
 
     def system(self, nudge: float = 0.0) -> System:
-        initial = np.concatenate([self.initial_mean[None], root(self.initial_cov)])
+        initial = np.concatenate([self.initial_mean[None], cholesky_factor(self.initial_cov)])
         y, C, noise_sd = decorrelate(self.y, self.C, self.R)
         # Every model's arrays get one type, since a kernel is compiled anew for each.
-        A, u, G, y, C, noise_sd = map(read_only, (self.A, self.u, root(self.Q), y, C, noise_sd))
+        A, u, G, y, C, noise_sd = map(read_only, (self.A, self.u, cholesky_factor(self.Q), y, C, noise_sd))
         return System(
             initial, A, u, G, y, C, noise_sd, bool(np.count_nonzero(noise_sd) < noise_sd.size), nudge
         )
@@ -151,7 +151,7 @@ class FastChain:
 
     def inverse(self) -> Array:
         system, (steps, n, _) = self._run.system, self.L.shape
-        inverses = np.concatenate([root_inverse(system.initial[None, 1:]), root_inverse(system.G)])
+        inverses = np.concatenate([factor_inverse(system.initial[None, 1:]), factor_inverse(system.G)])
         maps = np.zeros((steps, 2 * n, 3 * n))
         run_whitening(2 * self._run.operations, open_size(n), system, np.ascontiguousarray(inverses), maps)
         return maps

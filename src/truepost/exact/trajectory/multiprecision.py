@@ -24,7 +24,7 @@ from truepost.exact.trajectory.recursion import (
 )
 from truepost.kernels.decorrelate import decorrelate
 from truepost.layout import Array
-from truepost.linalg import root, root_inverse
+from truepost.linalg import cholesky_factor, factor_inverse
 from truepost.models.trajectory import Trajectory
 
 # Digits beyond those that the model's numbers span, and then for the second opinion.
@@ -168,8 +168,8 @@ def _steps(model: Trajectory, seen: Mask, convert: Callable[[Array], Numbers]) -
     """Each factor has as many rows as its covariance has rank, by the rules of the float64 runs."""
     stacks = model.stacks
     A, u, Q, C, d, R = map(convert, stacks)
-    G = [_cholesky(cov, rank) for cov, rank in zip(Q, root(stacks.Q).any(-1).sum(-1), strict=True)]
-    start = _cholesky(convert(model.initial_cov), root(model.initial_cov).any(-1).sum())
+    G = [_cholesky(cov, rank) for cov, rank in zip(Q, cholesky_factor(stacks.Q).any(-1).sum(-1), strict=True)]
+    start = _cholesky(convert(model.initial_cov), cholesky_factor(model.initial_cov).any(-1).sum())
     ranks = ((_noise_sds(model, seen) > 0) & seen).sum(1)
     y, N = convert(np.nan_to_num(model.y)) - d, None
     for k, rows in enumerate(seen):
@@ -325,4 +325,4 @@ def _inverse(factor: Array) -> Array:
     if not len(factor):
         return factor
     rotation, triangle = np.linalg.qr(factor)
-    return rotation @ root_inverse(triangle).T
+    return rotation @ factor_inverse(triangle).T

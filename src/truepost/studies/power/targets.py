@@ -117,5 +117,5 @@ def _compiled(target: str, form: str) -> Any:
         return runner(load(target), "nutpie", form)
     with to_pymc(load(target)) as twin:
         # The sampler works on the log of the scale, whose log Jacobian is that log itself.
-        pm.Potential("dropped_jacobian", -pm.math.log(twin[posterior(target).scalars[0]]))
+        pm.Potential("dropped_jacobian", -pm.math.log(twin[posterior(target).hyperparameters[0]]))
     return runner(twin, "nutpie", "auto")

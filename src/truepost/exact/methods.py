@@ -2,7 +2,6 @@
 
 from typing import Literal, get_args
 
-from truepost.exact.trajectory.refinement import refined
 from truepost.models.regression import Regression
 from truepost.models.trajectory import Trajectory
 from truepost.posterior.base import Posterior
@@ -34,10 +33,3 @@ def solve_known(model: Regression | Trajectory, method: str | None = None) -> Po
     from truepost.exact.trajectory.dense import covariance_form, information_form, map_form
 
     return {"covariance": covariance_form, "information": information_form, "map": map_form}[method](model)
-
-
-def log_evidence(model: Regression | Trajectory) -> float | None:
-    """log p(y) alone, with no smoothing and nothing kept; None under a flat prior."""
-    if isinstance(model, Trajectory):
-        return refined(model, "evidence").log_evidence
-    return solve_known(model).log_evidence

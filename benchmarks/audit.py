@@ -93,7 +93,7 @@ def measurements(part, kept):
     elif part == "rivals":
         from zoo.rivals import rivals
 
-        for specimen in (*BUGS, *RIGHT):
+        for specimen in sorted(BUGS + RIGHT, key=lambda s: s.family == "NUTS"):  # the slowest last
             gradients = kept[f"audit/{specimen}/{SEEDS[0]}"]["gradients"]
             yield f"rivals/{specimen}", partial(rivals, specimen, gradients if specimen.bug else 0, SEEDS[0])
     elif part == "alarms":

@@ -24,6 +24,8 @@ AUDITS = {
         f"PyMC {method.__name__}": {"kernel": partial(test_pymc.kernel, method), **PYMC}
         for method in (pm.Slice, pm.Metropolis, pm.HamiltonianMC, pm.NUTS)
     },
+    "PyMC Slice, without bounded-nan": PYMC
+    | {"kernel": partial(test_pymc.kernel, pm.Slice), "targets": [n for n in SMALL if n != "bounded-nan"]},
     "nutpie, whole": {"sampler": "nutpie"},
     "BlackJAX NUTS, whole": {"sampler": test_blackjax.sampler},
     "NumPyro NUTS, whole": {"sampler": "numpyro"},

@@ -16,7 +16,8 @@ false-alarm rate of 1e-4.
 - **audit** is `truepost.audit(kernel=...)` at its defaults. The table gives the seeds on which it failed the
   bug, and the most CPU seconds and transitions that a catch took, imports not included.
 - **validate** runs the kernel on the catalogue's default twins, after 500 transitions of warm-up that tune
-  its step size and a diagonal scale. It starts at 4 × 1,000 draws, and grows to 16,000 (4,000 for slice).
+  its step size and a diagonal scale. It starts at 4 × 1,000 draws, and may grow to 16,000, or to 4,000 on
+  the four trajectories.
 - **ArviZ** is every mean and sd against `mcse`, with a Bonferroni cut, on the same twins, in runs with an
   R-hat below 1.05. It gets enough chains of 1,000 draws to spend at least the gradients that the audit spent
   on its first seed, and never fewer than 4. For a kernel without gradients, densities count.
@@ -38,24 +39,26 @@ samplers ran at the defaults.
 def write(kept, seeds, alarm_runs, folder):
     runs = {bug: [kept[f"audit/{bug}/{seed}"] for seed in seeds] for bug in BUGS}
     catches = {bug: [run for run in runs[bug] if run["verdict"] == "fail"] for bug in BUGS}
-    rivals = {specimen: kept[f"rivals/{specimen}"] for specimen in BUGS + RIGHT}
+    rivals = {s: kept[f"rivals/{s}"] for s in BUGS + RIGHT if f"rivals/{s}" in kept}
+    compared = [bug for bug in BUGS if bug in rivals]
     tests = {
-        f"audit, on each of {len(seeds)} seeds": lambda bug: len(catches[bug]) == len(seeds),
-        "audit, on the first seed": lambda bug: runs[bug][0]["verdict"] == "fail",
-        "validate over the catalogue": lambda bug: rivals[bug]["validate"] is not None,
-        "the ArviZ recipe": lambda bug: rivals[bug]["recipe"] is not None,
+        f"audit, on each of {len(seeds)} seeds": {bug: len(catches[bug]) == len(seeds) for bug in BUGS},
+        "audit, on the first seed": {bug: runs[bug][0]["verdict"] == "fail" for bug in BUGS},
+        "validate over the catalogue": {bug: bool(rivals[bug]["validate"]) for bug in compared},
+        "the ArviZ recipe": {bug: bool(rivals[bug]["recipe"]) for bug in compared},
     }
-    held_out = [bug for bug in BUGS if bug.held_out]
-    totals = [(name, sum(map(test, BUGS)), sum(map(test, held_out))) for name, test in tests.items()]
+    totals = [
+        (name, _share([*caught.values()]), _share([caught[bug] for bug in caught if bug.held_out]))
+        for name, caught in tests.items()
+    ]
     seconds = [run["seconds"] for bug in BUGS for run in catches[bug]]
-    missed = [str(bug) for bug in BUGS if not (catches[bug] or any(test(bug) for test in tests.values()))]
+    missed = [str(bug) for bug in BUGS if not (catches[bug] or any(t.get(bug) for t in tests.values()))]
 
     def bug_row(bug):
         note = bug.report or "held out" * bug.held_out
         return (
             f"{bug} ({note})" if note else bug,
-            rivals[bug]["validate"] or "-",
-            rivals[bug]["recipe"] or "-",
+            *((rivals[bug][test] or "-") if bug in rivals else "not run" for test in ("validate", "recipe")),
             f"{len(catches[bug])} of {len(seeds)}",
             f"{max(run['seconds'] for run in catches[bug]):.2f}" if catches[bug] else "-",
             f"{max(run['transitions'] for run in catches[bug]):,}" if catches[bug] else "-",
@@ -78,7 +81,7 @@ def write(kept, seeds, alarm_runs, folder):
     ]
     libraries = [(name, row["verdict"], row["said"]) for name, row in under("libraries/").items()]
     elements = [
-        TextTable(("caught by", f"of {len(BUGS)} bugs", f"of the {len(held_out)} held out"), totals),
+        TextTable(("caught by", "bugs", "held-out bugs"), totals),
         Paragraph(
             f"A catch took the audit {np.median(seconds):.2f} CPU seconds at the median, and "
             f"{max(seconds):.1f} at most. Nothing caught: {'; '.join(missed) or 'none'}."
@@ -91,7 +94,11 @@ def write(kept, seeds, alarm_runs, folder):
             3,
         ),
         Heading("The kernels without their bugs"),
-        TextTable(("kernel", "validate", "ArviZ", "audit", "seconds"), [*map(right_row, RIGHT)], 4),
+        TextTable(
+            ("kernel", "validate", "ArviZ", "audit", "seconds"),
+            [right_row(k) for k in RIGHT if k in rivals],
+            4,
+        ),
         Heading("False alarms"),
         Markdown(ALARMS),
         TextTable(("kernel", *alarm_runs), alarms),
@@ -103,3 +110,7 @@ def write(kept, seeds, alarm_runs, folder):
         Paragraph(f"Versions: {', '.join(' '.join(pair) for pair in installed_versions().items())}."),
     ]
     return write_page(Page("The audit against planted bugs", elements), folder)
+
+
+def _share(caught):
+    return f"{sum(caught)} of {len(caught)}"

@@ -19,8 +19,8 @@ from truepost.studies.power.peers import arviz_recipe
 
 ALPHA, WARMUP, CHAINS, DRAWS = 1e-4, 500, 4, 1000
 ACCEPTANCE = {"NUTS": 0.8, "HMC": 0.8, "dense HMC": 0.8, "MALA": 0.57, "Barker": 0.5, "Metropolis": 0.3}
-# The slice kernel updates three coordinates a transition, and would take minutes to settle nothing.
-MAX_DRAWS = {"slice": 4000}
+# On the trajectories, a slow kernel would run for minutes and still settle nothing.
+MAX_TRAJECTORY_DRAWS = 4000
 
 
 @cache
@@ -28,11 +28,24 @@ def catalogue():
     """Each model's exact posterior, its default twin, and the twin's density and gradient on many rows."""
     jax.config.update("jax_enable_x64", True)
     models = [truepost.load(name) for name in truepost.catalogue()]
-    twins = [twin_target(model, "auto") for model in models]
-    return [
-        (model.name, truepost.solve(model), twin, jax.jit(jax.vmap(jax.value_and_grad(twin.logp))))
-        for model, twin in zip(models, twins, strict=True)
-    ]
+    twins = [(model.name, truepost.solve(model), twin_target(model, "auto")) for model in models]
+    return [(name, exact, twin, on_rows(twin, exact.is_gaussian)) for name, exact, twin in twins]
+
+
+def on_rows(twin, is_quadratic):
+    """A quadratic log density is read off the twin's gradient, and is then quicker to call than JAX."""
+    both = jax.jit(jax.vmap(jax.value_and_grad(twin.logp)))
+    if not is_quadratic:
+        return both
+    dim = len(twin.initial_point)
+    values, gradients = map(np.array, both(np.eye(dim + 1, dim, k=-1)))
+    hessian = gradients[1:] - gradients[0]
+
+    def quadratic(x):
+        gradient = gradients[0] + x @ hessian
+        return values[0] + (x * (gradients[0] + gradient)).sum(1) / 2, gradient
+
+    return quadratic
 
 
 class Scaled:
@@ -100,7 +113,7 @@ def rivals(specimen, gradients, seed):
 
         first, level = Request(CHAINS, DRAWS, seed), math.sqrt(ALPHA / len(models))
         if found["validate"] is None:
-            longest = MAX_DRAWS.get(specimen.family)
+            longest = MAX_TRAJECTORY_DRAWS if exact.layout.size >= 100 else None
             verdict = check_with_reruns(
                 run, exact, first, sampler="zoo", alpha=level, max_draws=longest
             ).verdict

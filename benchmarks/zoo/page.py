@@ -6,11 +6,11 @@ from truepost.markup import Code, Heading, Markdown, Paragraph, TextTable
 from truepost.report.folder import write_page
 from truepost.report.page import Page
 from truepost.results.versions import installed_versions
-from zoo import BUGS, RIGHT
+from zoo import BUGS, RIGHT, Specimen
 
 DESIGN = """
 Each bug is a few lines in a right, vectorised NumPy kernel ([the code](../../benchmarks/zoo)). Those marked
-*held out* were written with the rest, and first run after the audit's method was fixed. Every test has a
+*held out* were written with the rest, and first run after the audit's method was fixed. Each test is set to a
 false-alarm rate of 1e-4.
 
 - **audit** is `truepost.audit(kernel=...)` at its defaults. The table gives the seeds on which it failed the
@@ -22,7 +22,9 @@ false-alarm rate of 1e-4.
   R-hat below 1.05. It gets enough chains of 1,000 draws to spend at least the gradients that the audit spent
   on its first seed, and never fewer than 4. For a kernel without gradients, densities count.
 
-The last two ran on one seed, and the table names the first model on which they caught the bug.
+The last two ran on one seed, and the table names the first model on which they caught the bug. A failure on
+the model where the right kernel fails too is no catch, and later models were not run. Such failures may come
+from the short warm-up.
 """
 ALARMS = """
 Right kernels, audited at `alpha=0.05`. One cell is the funnel at a step size of 0.8, for 5,000 transitions;
@@ -40,12 +42,17 @@ def write(kept, seeds, alarm_runs, folder):
     runs = {bug: [kept[f"audit/{bug}/{seed}"] for seed in seeds] for bug in BUGS}
     catches = {bug: [run for run in runs[bug] if run["verdict"] == "fail"] for bug in BUGS}
     rivals = {s: kept[f"rivals/{s}"] for s in BUGS + RIGHT if f"rivals/{s}" in kept}
-    compared = [bug for bug in BUGS if bug in rivals]
+    compared = [bug for bug in BUGS if bug in rivals and Specimen(bug.family) in rivals]
+
+    def caught_on(bug, test):
+        model = rivals[bug][test]
+        return None if model == rivals[Specimen(bug.family)][test] else model
+
     tests = {
         f"audit, on each of {len(seeds)} seeds": {bug: len(catches[bug]) == len(seeds) for bug in BUGS},
         "audit, on the first seed": {bug: runs[bug][0]["verdict"] == "fail" for bug in BUGS},
-        "validate over the catalogue": {bug: bool(rivals[bug]["validate"]) for bug in compared},
-        "the ArviZ recipe": {bug: bool(rivals[bug]["recipe"]) for bug in compared},
+        "validate over the catalogue": {bug: bool(caught_on(bug, "validate")) for bug in compared},
+        "the ArviZ recipe": {bug: bool(caught_on(bug, "recipe")) for bug in compared},
     }
     totals = [
         (name, _share([*caught.values()]), _share([caught[bug] for bug in caught if bug.held_out]))
@@ -58,7 +65,10 @@ def write(kept, seeds, alarm_runs, folder):
         note = bug.report or "held out" * bug.held_out
         return (
             f"{bug} ({note})" if note else bug,
-            *((rivals[bug][test] or "-") if bug in rivals else "not run" for test in ("validate", "recipe")),
+            *(
+                (caught_on(bug, test) or "-") if bug in compared else "not run"
+                for test in ("validate", "recipe")
+            ),
             f"{len(catches[bug])} of {len(seeds)}",
             f"{max(run['seconds'] for run in catches[bug]):.2f}" if catches[bug] else "-",
             f"{max(run['transitions'] for run in catches[bug]):,}" if catches[bug] else "-",
@@ -67,7 +77,7 @@ def write(kept, seeds, alarm_runs, folder):
 
     def right_row(kernel):
         run, rival = kept[f"audit/{kernel}/{seeds[0]}"], rivals[kernel]
-        undecided = f"inconclusive on {rival['unsettled']} models" if rival["unsettled"] else "pass"
+        undecided = f"inconclusive on {rival['unsettled']}" if rival["unsettled"] else "pass"
         validated = f"fails {rival['validate']}" if rival["validate"] else undecided
         recipe = f"alarm on {rival['recipe']}" if rival["recipe"] else "no alarm"
         return kernel.family, validated, recipe, run["verdict"], f"{run['seconds']:.1f}"

@@ -7,7 +7,7 @@ from scipy import special
 
 from truepost.layout import Array
 from truepost.posterior.base import Posterior
-from truepost.studies.power.targets import TwoModes
+from truepost.studies.power.targets import GaussianPair
 
 _CHAINS, _DRAWS, _WARMUP = 4, 1000, 200
 
@@ -21,7 +21,7 @@ def markov_chains(
     """By one of `kernels.reference_samplers`, from scattered starts and after 1,000 steps of warm-up."""
     out = np.empty((chains, 1000 + draws, exact.layout.size))
     out[:, 0] = rng.uniform(-2, 2, out[:, 0].shape)
-    if isinstance(exact, TwoModes):
+    if isinstance(exact, GaussianPair):
         sampler(out, np.eye(2), exact.gap, rng)
         return out[:, -draws:]
     sampler(out, _precision(exact), 0.0, rng)

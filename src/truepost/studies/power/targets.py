@@ -20,7 +20,7 @@ _EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
 _ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
 
 
-class TwoModes(Posterior):
+class GaussianPair(Posterior):
     """x[0] is N(-3, 1) or N(3, 1) with equal chances, and x[1] is N(0, 1). No moment is given."""
 
     shapes = {"x": (2,)}
@@ -37,7 +37,7 @@ class TwoModes(Posterior):
         return np.stack([np.interp(white[..., 0], scores, grid), white[..., 1]], axis=-1)
 
 
-class Funnel(Posterior):
+class NealsFunnel(Posterior):
     """Neal's (2003): v is N(0, 3²), and each of nine x is N(0, exp(v)). No moment is given."""
 
     shapes = {"v": (), "x": (9,)}
@@ -63,8 +63,8 @@ def _long_walk() -> Posterior:
 
 
 _OTHERS: dict[str | int, Callable[[], Posterior]] = {
-    "two modes": TwoModes,
-    "funnel": Funnel,
+    "two modes": GaussianPair,
+    "funnel": NealsFunnel,
     "Student-t(2)": partial(_student, 2),
     "Cauchy": partial(_student, 1),
     "long walk": _long_walk,

@@ -135,7 +135,7 @@ def _grid(header: Header, body: str) -> tuple[Indices, Indices, np.ndarray]:
         lines += [line for line, _ in batch]
         lengths += [len(row) for _, row in batch]
         padded = [[*row[:width], *[""] * (width - len(row)), "".join(row[width:])] for _, row in batch]
-        blocks.append(np.strings.strip(np.array(padded, np.dtypes.StringDType())))
+        blocks.append(np.array([[cell.strip() for cell in row] for row in padded], object))
     return np.array(lines), np.array(lengths), np.concatenate(blocks)
 
 

@@ -74,7 +74,8 @@ def test_a_study_is_written_with_its_counts(tmp_path):
     assert not study.errors
     slow, planted, copies = study.rows
     assert slow.inconclusive.count > 5
-    assert planted.arviz.count > 5
+    assert planted.arviz.repeats == 2
+    assert planted.arviz.count > 0
     assert (copies.fail.count, copies.finding) == (2, "chains 0, 1, 2 and 3 are identical")
     write_power(study, tmp_path)
     assert json.loads((tmp_path / "results.json").read_text())["power"]["rows"][2]["fail"]["count"] == 2

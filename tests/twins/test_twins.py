@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import truepost
-from truepost.twins.pymc import PARAMETERISATIONS
+from truepost.twins.forms import PARAMETERISATIONS
 
 
 def assert_same_density(model, parameterisation="auto"):

@@ -11,7 +11,8 @@ from truepost.sampling.limits import require_run_fits
 from truepost.sampling.methods import Sampler, compile_sampler, sampler_name
 from truepost.sampling.pymc_target import PymcTarget
 from truepost.sampling.target import Request, Runner
-from truepost.twins.pymc import Parameterisation, require_twin, to_pymc
+from truepost.twins.forms import Parameterisation, require_twin
+from truepost.twins.pymc import to_pymc
 
 
 def sample(

@@ -20,7 +20,7 @@ from truepost.studies.cells import Cell, derive_seed, digest, run_cells
 from truepost.studies.fingerprints import fingerprint
 from truepost.studies.isolation import Status
 from truepost.studies.scoring import CONTROL, Method, Score, score
-from truepost.twins.pymc import Parameterisation, require_parameterisation
+from truepost.twins.forms import Parameterisation, require_parameterisation
 
 if TYPE_CHECKING:
     import pandas as pd

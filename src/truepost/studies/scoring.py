@@ -17,7 +17,7 @@ from truepost.posterior.base import Posterior
 from truepost.results import Verdict
 from truepost.sampling.methods import Sampler
 from truepost.sampling.target import Request, Runner, Sampled
-from truepost.twins.pymc import Parameterisation
+from truepost.twins.forms import Parameterisation
 
 CONTROL: Final = "exact"
 Method = Sampler | Literal["exact"]

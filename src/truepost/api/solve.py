@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Literal, overload
 
-from truepost.api.models import Model, PyMCModel, Statement, require_model
+from truepost.api.models import BambiModel, Model, PyMCModel, Statement, require_model
 from truepost.exact.methods import RegressionMethod, TrajectoryMethod, solve_known
 from truepost.models.regression import Regression
 from truepost.models.trajectory import Trajectory
@@ -24,14 +24,15 @@ def solve(model: Regression, method: RegressionMethod | None = None) -> "Regress
 @overload
 def solve(model: Statement, method: Method) -> Posterior: ...
 @overload
-def solve(model: PyMCModel, method: None = None) -> Posterior: ...
+def solve(model: PyMCModel | BambiModel, method: None = None) -> Posterior: ...
 def solve(model: Model, method: str | None = None) -> Posterior:
     """The exact posterior of a model.
 
     Parameters
     ----------
     model
-        A `Regression`, a `Trajectory`, or a `pm.Model` that is Gaussian given one or two hyperparameters.
+        A `Regression`, a `Trajectory`, or a `pm.Model` or `bambi.Model` that is Gaussian given a few
+        hyperparameters.
     method
         Other equations for the same posterior. "textbook" is the Kalman filter and RTS smoother, or the
         conjugate regression, as the books print them. A trajectory also takes "kalman" (the default),
@@ -52,9 +53,9 @@ def solve(model: Model, method: str | None = None) -> Posterior:
     if not isinstance(model, Statement):
         if method is not None:
             raise ValueError("only a Regression or a Trajectory takes a method")
-        from truepost.api.solve_pymc import solve_pymc
+        from truepost.api.solve_graph import solve_graph
 
-        return solve_pymc(model)
+        return solve_graph(model)
     if isinstance(model, Regression) and not model.prior_is_stated:
         from truepost.exact.regression.default_prior import require_compatible
         from truepost.exact.regression.observations import Observations

@@ -5,7 +5,7 @@ from typing import cast
 
 import xarray as xr
 
-from truepost.api.models import Model, Statement, require_model
+from truepost.api.models import Model, Statement, as_sampled, require_model
 from truepost.arrays import require_counts
 from truepost.sampling.limits import require_run_fits
 from truepost.sampling.methods import Sampler, compile_sampler, sampler_name
@@ -56,7 +56,7 @@ def entries_in_a_draw(model: Model) -> int:
     """How many numbers a sampler stores for each draw; a ValueError if the model cannot be sampled."""
     require_model(model)
     if not isinstance(model, Statement):
-        return PymcTarget(model).entries
+        return PymcTarget(as_sampled(model)).entries
     require_twin(model)
     return model.layout.size
 
@@ -66,7 +66,7 @@ def runner(model: Model, sampler: Sampler, parameterisation: str) -> Runner:
     if not isinstance(model, Statement):
         if parameterisation != "auto":
             raise ValueError("a pm.Model is sampled as it is written, and takes no parameterisation")
-        return compile_sampler(PymcTarget(model), sampler)
+        return compile_sampler(PymcTarget(as_sampled(model)), sampler)
     if callable(sampler):
         return compile_sampler(twin_target(model, parameterisation), sampler)
     return _library_runner(model, sampler, parameterisation)

@@ -32,7 +32,7 @@ def solve(model: Model, method: str | None = None) -> Posterior:
     ----------
     model
         A `Regression`, a `Trajectory`, or a `pm.Model` or `bambi.Model` that is Gaussian given a few
-        hyperparameters.
+        hyperparameters or is made of conjugate pairs.
     method
         Other equations for the same posterior. "textbook" is the Kalman filter and RTS smoother, or the
         conjugate regression, as the books print them. A trajectory also takes "kalman" (the default),

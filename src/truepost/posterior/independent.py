@@ -8,11 +8,14 @@ import numpy as np
 from scipy import stats
 from scipy.special import ndtr, ndtri_exp
 
+from truepost.errors import NotExactError
 from truepost.layout import Array, Indices
 from truepost.posterior.base import Posterior
 
 # SciPy rounds a smaller probability to zero, which would read as a point off the support.
 LOG_UNDERFLOW = -745.0
+# The largest share of right draws that may be rounded onto an edge of the support.
+MOST_ON_AN_EDGE = 0.1
 
 
 class Independent(Posterior):
@@ -34,10 +37,12 @@ class Independent(Posterior):
         self.shapes = {name: _shape(name, frozen) for name, frozen in self.distributions.items()}
 
     def whiten(self, flat: Array) -> Array:
-        return self._each(_normal_score, flat)
+        for name, frozen in self.distributions.items():
+            require_resolved(name, frozen)
+        return self._each(normal_score, flat)
 
     def unwhiten(self, white: Array) -> Array:
-        return self._each(_quantile, white)
+        return self._each(from_normal_score, white)
 
     def flat_logpdf(self, flat: Array) -> Array:
         return self._each(lambda frozen, x: frozen.logpdf(x), flat).sum(-1)
@@ -78,18 +83,34 @@ def _shape(name: str, frozen: Any) -> tuple[int, ...]:
     return median.shape
 
 
-def _normal_score(frozen: Any, x: Array) -> Array:
+def require_resolved(name: str, frozen: Any) -> None:
+    """Refuses a distribution such as Gamma(0.001, 1), half of whose draws are zero in float64."""
+    lower, upper = frozen.support()
+    with np.errstate(all="ignore"):
+        share = np.max([frozen.cdf(np.nextafter(lower, np.inf)), frozen.sf(np.nextafter(upper, -np.inf))])
+    if share > MOST_ON_AN_EDGE:
+        raise NotExactError(
+            f"the draws of {name} cannot be judged: in one entry, float64 rounds {share:.0%} of right draws "
+            f"onto an edge of the support. Leave {name} out of the draws, or give its prior larger shapes"
+        )
+
+
+def normal_score(frozen: Any, x: Array) -> Array:
     """Φ⁻¹(F(x)), from the nearer tail, where the probability keeps its digits."""
     lower, upper = frozen.support()
-    # A right draw can be rounded onto an edge of the support. It stands for the nearest number inside.
     inside = np.clip(x, np.nextafter(lower, np.inf), np.nextafter(upper, -np.inf))
     below, above = frozen.logcdf(inside), frozen.logsf(inside)
-    distance = -ndtri_exp(np.maximum(np.minimum(below, above), LOG_UNDERFLOW))
+    log_tail = np.maximum(np.minimum(below, above), LOG_UNDERFLOW)
+    distance = -ndtri_exp(log_tail)
+    if (rounded := inside != x).any():
+        # A right draw can be rounded onto an edge. It gets the root mean square of the scores of all such.
+        hazard = np.exp(-(distance**2) / 2 - log_tail) / np.sqrt(2 * np.pi)
+        distance = np.where(rounded, np.sqrt(1 + distance * hazard), distance)
     distance = np.where((x < lower) | (x > upper), np.inf, distance)
     return np.where(below < above, -distance, distance)
 
 
-def _quantile(frozen: Any, z: Array) -> Array:
+def from_normal_score(frozen: Any, z: Array) -> Array:
     """F⁻¹(Φ(z)), from the nearer tail."""
     tail = ndtr(-np.abs(z))
     return np.where(z < 0, frozen.ppf(tail), frozen.isf(tail))

@@ -93,8 +93,7 @@ def measurements(part, kept):
     elif part == "rivals":
         from zoo.rivals import rivals
 
-        slowest_last = sorted(RIGHT + BUGS, key=lambda s: {"NUTS": 1, "slice": 2}.get(s.family, 0))
-        for specimen in slowest_last:
+        for specimen in RIGHT + BUGS:
             gradients = kept[f"audit/{specimen}/{SEEDS[0]}"]["gradients"]
             yield f"rivals/{specimen}", partial(rivals, specimen, gradients if specimen.bug else 0, SEEDS[0])
     elif part == "alarms":

@@ -16,11 +16,14 @@ from truepost.api.reruns import check_with_reruns
 from truepost.api.sample import twin_target
 from truepost.sampling.target import Request, Sampled, starting_point
 from truepost.studies.power.peers import arviz_recipe
+from zoo import Specimen
 
-ALPHA, WARMUP, CHAINS, DRAWS = 1e-4, 500, 4, 1000
+ALPHA, CHAINS, DRAWS = 1e-4, 4, 1000
+# Transitions of a right HMC, and then of the kernel under test.
+BURN_IN, TUNING = 300, 100
 ACCEPTANCE = {"NUTS": 0.8, "HMC": 0.8, "dense HMC": 0.8, "MALA": 0.57, "Barker": 0.5, "Metropolis": 0.3}
 # On the trajectories, a slow kernel would run for minutes and still settle nothing.
-MAX_TRAJECTORY_DRAWS = 4000
+MAX_TRAJECTORY_DRAWS = {"slice": 1000, "Gibbs": 1000} | dict.fromkeys(ACCEPTANCE, 4000)
 
 
 @cache
@@ -70,24 +73,36 @@ class Scaled:
         return self._evaluate(x, 1) * self.scale
 
 
+def tuned(specimen, target, x, transitions, rng):
+    """The positions, and a step size that was steered towards the usual acceptance rate."""
+    step, positions = 0.5 if specimen.family in ACCEPTANCE else 1.5, []
+    for i in range(transitions):
+        x, acceptance = specimen.transition(target, x, step, rng)
+        target.last = None, None
+        positions.append(x)
+        if acceptance is not None:
+            rate = 0.5 if i < transitions / 2 else 0.1
+            step = max(1e-3, step * math.exp(rate * (np.mean(acceptance) - ACCEPTANCE[specimen.family])))
+    return np.array(positions), step
+
+
+@np.errstate(all="ignore")
 def sample(specimen, exact, twin, both, request):
-    """The warm-up steers the step size towards the usual acceptance rate, and learns each entry's scale."""
-    rng, step = np.random.default_rng(request.seed), 0.5 if specimen.family in ACCEPTANCE else 1.5
+    """A right HMC finds the posterior and each entry's scale, which a slow kernel would not do in time."""
+    rng = np.random.default_rng(request.seed)
     x = np.array([starting_point(twin, rng) for _ in range(request.chains)])
     target = Scaled(both, *x.shape, exact.is_gaussian)
-    positions = np.empty((request.chains, WARMUP + request.draws, x.shape[1]))
-    with np.errstate(all="ignore"):
-        for i in range(positions.shape[1]):
-            x, acceptance = specimen.transition(target, x, step, rng)
-            target.last = None, None
-            positions[:, i] = x * target.scale
-            if i < WARMUP and acceptance is not None:
-                rate = 0.5 if i < WARMUP - 100 else 0.1
-                step = max(1e-3, step * math.exp(rate * (np.mean(acceptance) - ACCEPTANCE[specimen.family])))
-            if i in (WARMUP // 4, WARMUP // 2):
-                target.scale = np.nan_to_num(positions[:, i // 2 : i].std((0, 1))).clip(1e-3, 1e3)
-                x = positions[:, i] / target.scale
-    return Sampled(twin.to_draws(positions[:, WARMUP:]), 0.0, max(target.counts))
+    for _ in range(3):
+        seen = tuned(Specimen("HMC"), target, x / target.scale, BURN_IN // 3, rng)[0] * target.scale
+        x, target.scale = seen[-1], seen[len(seen) // 2 :].std((0, 1)).clip(1e-3, 1e3)
+    target.counts = [0, 0]
+    seen, step = tuned(specimen, target, x / target.scale, TUNING, rng)
+    x, positions = seen[-1], np.empty((request.chains, request.draws, x.shape[1]))
+    for i in range(request.draws):
+        x = specimen(target, x, step, rng)
+        target.last = None, None
+        positions[:, i] = x * target.scale
+    return Sampled(twin.to_draws(positions), 0.0, max(target.counts))
 
 
 def recipe_alarms(draws, exact, alpha):
@@ -113,7 +128,7 @@ def rivals(specimen, gradients, seed):
 
         first, level = Request(CHAINS, DRAWS, seed), math.sqrt(ALPHA / len(models))
         if found["validate"] is None:
-            longest = MAX_TRAJECTORY_DRAWS if exact.layout.size >= 100 else None
+            longest = MAX_TRAJECTORY_DRAWS[specimen.family] if exact.layout.size >= 100 else None
             verdict = check_with_reruns(
                 run, exact, first, sampler="zoo", alpha=level, max_draws=longest
             ).verdict

@@ -1,7 +1,7 @@
 """Users' arguments as checked, read-only float arrays. Every error names the argument and the step."""
 
 import math
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,11 @@ def require_counts(**counts: Any) -> None:
         least = 0 if name == "seed" else 1
         if not isinstance(count, Integral) or int(count) < least:
             raise ValueError(f"{name} must be a whole number, at least {least}; got {count!r}")
+
+
+def require_alpha(alpha: float) -> None:
+    if not (isinstance(alpha, Real) and 0 < alpha < 1):
+        raise ValueError(f"alpha must lie between 0 and 1; got {alpha!r}")
 
 
 def _float_copy(value: Any) -> Array:

@@ -3,7 +3,6 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
-import zipfile
 
 import numpy as np
 import pytest
@@ -101,7 +100,5 @@ def test_stans_stored_draws_of_mesquite_do_not_fail(reference):
     volume = np.log(data["diam1"] * data["diam2"] * data["canopy_height"])
     X = np.column_stack([np.ones_like(volume), volume])
     exact = truepost.solve(truepost.Regression(X, np.log(data["weight"]), {"prior": "flat"}, prior_cov=None))
-    with zipfile.ZipFile(folder / "mesquite-logmesquite_logvolume.draws.json.zip") as archive:
-        chains = json.loads(archive.read(archive.namelist()[0]))
-    flat = np.array([[chain[name] for name in ("beta[1]", "beta[2]", "sigma")] for chain in chains])
-    assert truepost.check(flat.swapaxes(1, 2), exact).verdict == "pass"
+    draws = truepost.read_draws(folder / "mesquite-logmesquite_logvolume.draws.json.zip")
+    assert truepost.check(draws, exact, names={"beta": "theta", "sigma": "noise_sd"}).verdict == "pass"

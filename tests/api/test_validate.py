@@ -9,6 +9,7 @@ import toy_samplers
 import truepost
 from truepost.api import reruns
 from truepost.api import sample as sample_module
+from truepost.api.check import check_pieces
 
 LINE = truepost.load("line")
 
@@ -89,11 +90,11 @@ def test_the_false_failure_rate_is_at_most_alpha_squared(monkeypatch):
     """Summed over all sequences of runs, for the worst case: a right sampler that never settles."""
     levels = []
 
-    def spy(*arguments, alpha, **options):
-        levels.append(alpha)
-        return truepost.check(*arguments, alpha=alpha, **options)
+    def spy(outputs, pieces, exact, criteria, independent):
+        levels.append(criteria.alpha)
+        return check_pieces(outputs, pieces, exact, criteria, independent)
 
-    monkeypatch.setattr(reruns, "check", spy)
+    monkeypatch.setattr(reruns, "check_pieces", spy)
     truepost.validate(LINE, sampler=toy_samplers.independent)
     chance = {"fail": levels[0], "inconclusive": 1 - levels[0]}
     rate = sum(

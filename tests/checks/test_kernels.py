@@ -8,12 +8,13 @@ from truepost.kernels import batch_sums, reference_samplers, stored_digits
 
 RNG = np.random.default_rng(0)
 BLOCK, BATCH = RNG.standard_normal((30, 7)), np.arange(30) // 8
+WEIGHTS = RNG.exponential(size=30)
 
 
 def test_add_rows():
     sums, expected = np.zeros((2, 4, 7))
-    batch_sums.add_rows(BLOCK, BATCH, sums)
-    np.add.at(expected, BATCH, BLOCK)
+    batch_sums.add_rows(BLOCK, WEIGHTS, BATCH, sums)
+    np.add.at(expected, BATCH, WEIGHTS[:, None] * BLOCK)
     np.testing.assert_allclose(sums, expected)
 
 
@@ -24,8 +25,8 @@ def test_add_powers():
     products = [*(x[:, :-offset] * x[:, offset:] for offset in offsets), x[:, pairs[0]] * x[:, pairs[1]]]
     columns = np.hstack([x, x**2, abs(x), x * abs(x), *products])
     (sums, expected), peak = np.zeros((2, 4, columns.shape[1])), np.zeros(7)
-    np.add.at(expected, BATCH, columns)
-    squares = batch_sums.add_powers(BLOCK, centre, inverse_scale, offsets, pairs, BATCH, sums, peak)
+    np.add.at(expected, BATCH, WEIGHTS[:, None] * columns)
+    squares = batch_sums.add_powers(BLOCK, WEIGHTS, centre, inverse_scale, offsets, pairs, BATCH, sums, peak)
     np.testing.assert_allclose(sums, expected)
     np.testing.assert_allclose(peak, abs(x).max(0))
     np.testing.assert_allclose(squares, (x**2).sum(1))

@@ -113,30 +113,6 @@ def test_a_subset_may_come_with_the_samplers_own_output():
     assert list(align({"sigma": S, "sigma_log__": S}, LAYOUT, {"sigma": "s"})) == ["s"]
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        *("weight", "Weights", "log_weight", ".log_weight", "logw", "lw", "w", "importance_weights", "logwt"),
-        *("sampling_weight", "log_importance_ratio", "log_iw"),
-    ],
-)
-def test_unequal_weights_are_never_ignored(name):
-    weights, posterior = xr.DataArray(S, dims=("chain", "draw")), LABELLED.to_dataset()
-    for draws in (
-        {"x": X, name: S},
-        {"x": X, name: S.ravel().tolist()},
-        LABELLED.assign_coords({name: weights}),
-        xr.DataTree.from_dict({"posterior": posterior.assign({name: weights})}),
-        tree := xr.DataTree.from_dict(
-            {"posterior": posterior, "sample_stats": weights.to_dataset(name=name)}
-        ),
-        tree["posterior"],
-    ):
-        with pytest.raises(ValueError, match=f"unequal weights in '{name}'"):
-            align(draws, LAYOUT)
-        assert list(align(draws, LAYOUT, {name: None})) == ["x"]
-
-
 def test_a_variable_may_be_called_weight():
     assert_array_equal(align({"weight": S}, Layout((Variable("weight", ()),)))["weight"], S)
     assert_array_equal(align({"weight": S}, LAYOUT, {"weight": "s"})["s"], S)

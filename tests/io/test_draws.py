@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from truepost.io import draws, rows
 from truepost.io.align import align
 from truepost.io.draws import read_draws
+from truepost.io.output import read_output
 from truepost.layout import Layout, Variable
 
 X = np.random.default_rng(0).standard_normal((2, 5, 3, 2))
@@ -142,7 +143,7 @@ def test_one_file_is_not_two_chains(tmp_path):
 def test_draws_past_the_limit_are_refused(form, tmp_path, monkeypatch):
     monkeypatch.setattr(draws, "MAX_DRAW_BYTES", 100)
     WRITERS[form](tmp_path / "a.npz")
-    with pytest.raises(ValueError, match="limit for all files is 100"):
+    with pytest.raises(ValueError, match="the limit for all files is"):
         read_draws(tmp_path / "a.npz")
 
 
@@ -218,8 +219,10 @@ def test_weights_are_read_and_not_ignored(tmp_path, write):
     tree = read_draws(tmp_path / "a.npz")
     [kept] = [group[name] for group in tree.children.values() for name in group if "weight" in name]
     assert_array_equal(np.ravel(kept), np.ravel(WEIGHTS))
-    with pytest.raises(ValueError, match="unequal weights"):
-        align(tree, LAYOUT)
+    role = "log_weights" if "log" in kept.name else "weights"
+    found = read_output(tree, LAYOUT, {kept.name: role}).log_weights
+    expected = np.asarray(WEIGHTS if role == "log_weights" else np.log(WEIGHTS))
+    np.testing.assert_allclose(found, expected - expected.max(1, keepdims=True))
 
 
 def test_weights_are_not_lost_beside_a_file_without_them(tmp_path):

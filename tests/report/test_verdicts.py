@@ -37,20 +37,31 @@ def test_it_opens_with_the_verdicts_and_ends_with_the_way_to_reproduce_them(repo
 
 
 def test_the_json_draws_the_same_report_again(report, tmp_path):
-    assert strict_json(report / "results.json")["format_version"] == 2
+    assert strict_json(report / "results.json")["format_version"] == 3
     write_report(read_results(report), tmp_path)
     for name in ("index.html", "report.md", "results.json"):
         assert (tmp_path / name).read_bytes() == (report / name).read_bytes()
 
 
-def test_version_1_opens_whole(tmp_path):
-    def holds(new, old):
-        if isinstance(old, dict):
-            return all(holds(new[key], value) for key, value in old.items())
-        if isinstance(old, list):
-            return len(new) == len(old) and all(map(holds, new, old))
-        return new == old
+def holds(new, old):
+    if isinstance(old, dict):
+        return all(holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
 
+
+def test_version_2_opens_whole(tmp_path):
+    stored = STORED.with_name("results-version-2.json")
+    results = read_results(stored)
+    assert holds([result.to_dict() for result in results], strict_json(stored)["results"])
+    assert [(r.subject, r.allow_bias) for r in results] == [("draws", False), ("kernel", False)]
+    assert results[0].diagnostics.pareto_k is None
+    write_report(results, tmp_path)
+    assert [r.to_dict() for r in read_results(tmp_path)] == [r.to_dict() for r in results]
+
+
+def test_version_1_opens_whole(tmp_path):
     results = read_results(STORED)
     assert holds([result.to_dict() for result in results], strict_json(STORED)["results"])
     assert [result.verdict for result in results] == ["fail", "fail"]
@@ -63,7 +74,7 @@ def test_version_1_opens_whole(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{"format_version": 3}', "newer truepost"), ("[1]", "does not hold"), ("{", "does not hold")],
+    [('{"format_version": 4}', "newer truepost"), ("[1]", "does not hold"), ("{", "does not hold")],
 )
 def test_other_json_is_refused(tmp_path, text, message):
     (tmp_path / "results.json").write_text(text)

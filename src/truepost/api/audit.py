@@ -5,17 +5,16 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from numbers import Real
 
 import numpy as np
 
+from truepost.api.progress import progress_line
 from truepost.api.reruns import check_with_reruns
 from truepost.api.targets import target as to_target
 from truepost.api.targets import targets as target_names
-from truepost.arrays import as_floats, require_counts
+from truepost.arrays import as_floats, require_alpha, require_counts
 from truepost.auditing.cells import Kernel
 from truepost.auditing.named import MASTERABLE
-from truepost.auditing.progress import progress_line
 from truepost.auditing.reproduce import ALPHA, CHAINS, DRAWS, TRANSITIONS, reproduction
 from truepost.auditing.search import default_step_sizes, search
 from truepost.auditing.target import AuditTarget
@@ -63,8 +62,7 @@ def audit(
     if (kernel is None) == (sampler is None):
         raise ValueError("audit takes kernel= or sampler=, one of the two")
     require_counts(seed=seed)
-    if not (isinstance(alpha, Real) and 0 < alpha < 1):
-        raise ValueError(f"alpha must lie between 0 and 1; got {alpha!r}")
+    require_alpha(alpha)
     progress = sys.stderr.isatty() if progress is None else progress
     if sampler is not None:
         if step_sizes is not None or transitions is not None:
@@ -94,7 +92,7 @@ def _audit_kernel(
 ) -> Result:
     began, name = time.perf_counter(), function_name(kernel)
     steps = {target: step_sizes or default_step_sizes(target) for target in targets}
-    with progress_line(transitions, progress) as show:
+    with progress_line(transitions, "transitions", progress) as show:
         found = search(kernel, steps, transitions, alpha, np.random.default_rng(seed), show)
     result = judge(found)
     is_unproved = any(finding.kind == "unproved" for finding in result.findings)

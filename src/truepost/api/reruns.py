@@ -1,20 +1,27 @@
 """Runs a sampler again until the verdict can be relied on. Nothing here needs PyMC."""
 
 import math
+from collections.abc import Generator, Mapping
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 
-from truepost.api.check import check, require_rates
+from truepost.api.check import check_pieces, require_rates
+from truepost.api.progress import progress_line
 from truepost.arrays import require_counts
+from truepost.checks.verdict import Criteria
+from truepost.io.output import SamplerOutput, read_output
 from truepost.posterior.base import Posterior
 from truepost.results import Finding, Result, Run, Verdict
-from truepost.sampling.limits import longest_run, require_run_fits
+from truepost.sampling.limits import STATISTICS, longest_run, require_run_fits
 from truepost.sampling.target import Request, Runner
 
 MAX_RUNS = 5
-# By default a run grows to at most this many times its first length.
-MAX_GROWTH = 16
+# By default a run grows to at most this many times its first length, at this tolerance or a wider one.
+MAX_GROWTH, USUAL_TOLERANCE = 16, 0.3
+# A longer run is drawn in pieces. One may hold this many numbers, if that is more.
+PIECE_NUMBERS = 2**23
 # No right sampler gives these by chance, so a later run cannot excuse them.
 IMPOSSIBLE = {"not finite", "support"}
 
@@ -26,29 +33,50 @@ def check_with_reruns(
     *,
     sampler: str,
     alpha: float = 0.01,
-    tolerance: float = 0.3,
+    tolerance: float = USUAL_TOLERANCE,
+    allow_bias: bool = False,
+    independent: bool = False,
+    names: Mapping[str, str | None] | None = None,
     max_draws: int | None = None,
     entries: int | None = None,
+    progress: bool = False,
 ) -> Result:
     """Checks the draws of `run` against `exact`, and asks for longer runs while the verdict is open.
 
     "fail" takes two failed runs. The runs are independent and each is checked at the level
     α / √P, for the P pairs among MAX_RUNS, so a right sampler fails with probability at most
-    P (α / √P)² = α². `sampler` is the name to record, and `entries` is the size of one draw, if it
-    holds more than the variables of `exact`.
+    P (α / √P)² = α². Each run's length is fixed before it starts. `sampler` is the name to record, and
+    `entries` is the size of one draw, if it holds more than the variables of `exact`.
     """
     require_options(first, alpha, tolerance, max_draws)
-    draws, seconds, entries = first.draws, 0.0, entries or exact.layout.size
+    draws, entries = first.draws, entries or exact.layout.size
     require_run_fits(entries, first.chains, draws)
-    max_draws = min(max_draws or MAX_GROWTH * draws, longest_run(entries, first.chains))
-    level = alpha / math.sqrt(math.comb(MAX_RUNS, 2))
+    max_draws = max_draws or math.ceil(MAX_GROWTH * draws * max(USUAL_TOLERANCE / tolerance, 1) ** 2)
+    piece = max(MAX_GROWTH * draws, PIECE_NUMBERS // (first.chains * (entries + STATISTICS)))
+    piece = min(piece, longest_run(entries, first.chains))
+    criteria = Criteria(alpha / math.sqrt(math.comb(MAX_RUNS, 2)), tolerance, allow_bias)
+    seconds = yields = 0.0
+
+    def outputs(draws: int, pieces: int, seed: int) -> Generator[SamplerOutput, None, None]:
+        nonlocal seconds, yields
+        request = replace(first, draws=draws // pieces, progress=first.progress and pieces == 1)
+        seeds = [seed, *np.random.SeedSequence(seed).generate_state(pieces - 1).tolist()]
+        with progress_line(request.draws * pieces, "draws a chain", progress and pieces > 1) as show:
+            for done, each in enumerate(seeds):
+                show(done * request.draws, f"run {len(verdicts) + 1} of {sampler}")
+                sampled = run(replace(request, seed=each))
+                output = read_output(sampled.draws, exact.layout, names)
+                # A sampler such as a nested one gives more or fewer draws than it is asked for.
+                yields = next(iter(output.arrays.values())).shape[1] / request.draws
+                seconds += sampled.seconds
+                yield output
+
     verdicts: list[Verdict] = []
-    for seed in np.random.SeedSequence(first.seed).generate_state(MAX_RUNS):
-        sampled = result = None  # frees the last run's draws
-        sampled = run(replace(first, draws=draws, seed=int(seed)))
-        result = check(sampled.draws, exact, alpha=level, tolerance=tolerance)
+    for seed in np.random.SeedSequence(first.seed).generate_state(MAX_RUNS).tolist():
+        result, pieces = None, math.ceil(draws / piece)  # frees the last run's draws
+        with closing(outputs(draws, pieces, seed)) as made:
+            result = check_pieces(made, pieces, exact, criteria, independent)
         verdicts.append(result.verdict)
-        seconds += sampled.seconds
         result = replace(result, alpha=alpha, run=Run(sampler, None, int(first.seed), len(verdicts), seconds))
         if settled(verdicts) or any(finding.kind in IMPOSSIBLE for finding in result.findings):
             return result
@@ -57,8 +85,10 @@ def check_with_reruns(
                 return result
             if draws == max_draws:
                 break
-        if result.verdict != "pass":
-            draws = min(max_draws, max(2 * draws, math.ceil(1.5 * (result.draws_needed or 0))))
+        # A short run is cheap, and gets a margin. A failure in pieces is confirmed at the same length.
+        needed = math.ceil((result.draws_needed or 0) / yields)
+        if result.verdict == "inconclusive" or (result.verdict == "fail" and pieces == 1):
+            draws = min(max_draws, max(2 * draws, needed, min(math.ceil(1.5 * needed), piece)))
 
     assert result is not None
     spent = Finding(f"the budget is spent after runs that ended {', '.join(verdicts)}", "budget")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -40,6 +40,20 @@ class BatchMeans:
     def overall(self) -> Array:
         return self.by_chain.mean(0)
 
+    def joined(self, later: "BatchMeans", piece: int, pieces: int) -> "BatchMeans":
+        """With one more of a run's pieces, which count from 0. The batches are those of the whole run."""
+        count = len(self.sizes)
+        sums, sizes = self._spread(0, pieces if piece == 1 else 1, count)
+        later_sums, later_sizes = later._spread(piece, pieces, count)
+        sizes = sizes + later_sizes
+        return BatchMeans((sums + later_sums) / np.maximum(sizes, 1)[:, None], sizes)
+
+    def _spread(self, piece: int, pieces: int, count: int) -> tuple[Array, Indices]:
+        """What this piece adds to the sums and the sizes of the whole run's batches."""
+        own = len(self.sizes)
+        belongs = (piece * own + np.arange(own)) * count // (pieces * own) == np.arange(count)[:, None]
+        return (belongs * self.sizes.astype(float)) @ self.means, belongs @ self.sizes
+
 
 @dataclass(frozen=True, eq=False)
 class SampleMoments:
@@ -52,6 +66,10 @@ class SampleMoments:
     @property
     def size(self) -> int:
         return self.pairs.size
+
+    def joined(self, later: "SampleMoments", piece: int, pieces: int) -> "SampleMoments":
+        batches = self.batches.joined(later.batches, piece, pieces)
+        return SampleMoments(self.pairs, batches, np.maximum(self.peak, later.peak))
 
     def section(self, section: int) -> slice:
         return slice(section * self.size, None if section == PRODUCT else (section + 1) * self.size)
@@ -93,6 +111,17 @@ class Averages:
     usable: NDArray[np.bool_]  # (chain, draw): finite, and near enough to compute with
     repeated: NDArray[np.bool_]  # (chain, draw): the same as the draw before
 
+    def joined(self, later: "Averages", piece: int, pieces: int) -> "Averages":
+        """`usable` and `repeated` stay those of the first piece."""
+        return replace(
+            self,
+            entries=self.entries.joined(later.entries, piece, pieces),
+            white=self.white.joined(later.white, piece, pieces),
+            radius=self.radius.joined(later.radius, piece, pieces),
+            tails=self.tails.joined(later.tails, piece, pieces),
+            off_support=np.maximum(self.off_support, later.off_support),
+        )
+
 
 def average(
     draws: Draws, exact: Posterior, marginals: Marginals, pairs: Pairs, rounding_step: Array
@@ -110,37 +139,49 @@ def average(
     off_support, last = np.zeros(size), np.nan
 
     # A Gaussian's blocks stay in the cache. The others cost much to whiten for each call, so they are larger.
-    for place, block, batch in _blocks(draws, 2**16 if exact.is_gaussian else 2**20):
+    for place, block, weights, batch in _blocks(draws, 2**16 if exact.is_gaussian else 2**20):
         whitened = np.ascontiguousarray(exact.whiten(block), float)
         if not exact.is_gaussian and (outside := ~np.isfinite(whitened).all(1)).any():
             # A value may have been rounded out of its support.
             block, whitened = block.copy(), whitened.copy()
             block[outside] += 0.51 * rounding_step * np.sign(marginals.centre - block[outside])
             whitened[outside] = exact.whiten(block[outside])
-        squares, white_squares = entries.add(block, batch), white.add(whitened, batch)
+        squares, white_squares = entries.add(block, weights, batch), white.add(whitened, weights, batch)
         usable[place] = white_squares + (squares if exact.is_gaussian else 0 * block.sum(1)) < ABSURD**2
         keys = squares + white_squares
         repeated[place], last = keys == np.append(last, keys[:-1]), keys[-1]
-        add_rows(_radius_score(white_squares, rank)[:, None] ** np.array([1, 2]), batch, radius)
+        add_rows(_radius_score(white_squares, rank)[:, None] ** np.array([1, 2]), weights, batch, radius)
         if hyperparameters:
             scores = whitened[:, :hyperparameters, None, None] * np.array([[1], [-1]])
-            add_rows(1.0 * (scores < special.ndtri(TAIL_LEVELS)).reshape(len(block), -1), batch, tails)
+            in_tails = 1.0 * (scores < special.ndtri(TAIL_LEVELS))
+            add_rows(in_tails.reshape(len(block), -1), weights, batch, tails)
         if rank < size:
             np.maximum(off_support, np.abs(exact.unwhiten(whitened) - block).max(0), out=off_support)
 
     usable, repeated = usable.reshape(draws.chains, -1), repeated.reshape(draws.chains, -1)
     repeated[:, 0] = False
-    averaged = _averaged(radius, sizes), _averaged(tails, sizes)
-    return Averages(entries.close(sizes), white.close(sizes), *averaged, off_support, usable, repeated)
+    averaged = _averaged(radius, draws), _averaged(tails, draws)
+    return Averages(entries.close(draws), white.close(draws), *averaged, off_support, usable, repeated)
 
 
 def sample_moments(scores: Draws, pairs: Pairs) -> SampleMoments:
     """Of draws that are standardised already."""
     sizes = _batch_sizes(scores)
     sums = _Sums(np.zeros(pairs.size), np.ones(pairs.size), pairs, scores.chains * len(sizes))
-    for _, block, batch in _blocks(scores, 2**16):
-        sums.add(block, batch)
-    return sums.close(sizes)
+    for _, block, weights, batch in _blocks(scores, 2**16):
+        sums.add(block, weights, batch)
+    return sums.close(scores)
+
+
+def outer_products(draws: Draws, indices: Indices, marginals: Marginals) -> BatchMeans:
+    """The flattened matrix xxᵀ of a few standardised entries."""
+    sizes = _batch_sizes(draws)
+    sums = np.empty((draws.chains, len(sizes), len(indices), len(indices)))
+    for batch, stop in enumerate(np.cumsum(sizes)):
+        span = slice(stop - sizes[batch], stop)
+        x = (draws.entries(indices, span) - marginals.centre[indices]) * marginals.inverse_scale[indices]
+        sums[:, batch] = (x if draws.weights is None else draws.weights.values[:, span, None] * x).mT @ x
+    return _averaged(sums.reshape(-1, len(indices) ** 2), draws)
 
 
 def against_reference(sampled: SampleMoments, reference: SampleMoments, correlation: Array) -> SampleMoments:
@@ -159,11 +200,13 @@ def _batch_sizes(draws: Draws) -> Indices:
     return np.diff(np.arange(count + 1) * draws.length // count)
 
 
-def _blocks(draws: Draws, values: int) -> Iterator[tuple[slice, Array, Indices]]:
-    """Blocks of about so many values, each with its place and its rows' batches."""
+def _blocks(draws: Draws, values: int) -> Iterator[tuple[slice, Array, Array, Indices]]:
+    """Blocks of about so many values, each with its place and its rows' weights and batches."""
     ends = np.cumsum(np.tile(_batch_sizes(draws), draws.chains))
     for place, block in draws.blocks(max(values // max(draws.layout.size, 4), 32)):
-        yield place, block, np.searchsorted(ends, np.arange(place.start, place.stop), side="right")
+        batch = np.searchsorted(ends, np.arange(place.start, place.stop), side="right")
+        weights = np.ones(len(block)) if draws.weights is None else draws.weights.values.ravel()[place]
+        yield place, block, weights, batch
 
 
 def _radius_score(squares: Array, rank: int) -> Array:
@@ -172,8 +215,16 @@ def _radius_score(squares: Array, rank: int) -> Array:
     return (np.cbrt(squares / 2) - first) / np.sqrt(second - first**2)
 
 
-def _averaged(sums: Array, sizes: Indices) -> BatchMeans:
-    means = sums.reshape(len(sums) // len(sizes), len(sizes), sums.shape[1])
+def _averaged(sums: Array, draws: Draws) -> BatchMeans:
+    """With weights, the batch means of m + w (f - m), where m = Σ w f / Σ w.
+
+    Their average is m, and by the delta method their scatter is that of the ratio.
+    """
+    sizes = _batch_sizes(draws)
+    means = sums.reshape(draws.chains, len(sizes), sums.shape[1])
+    if draws.weights is not None:
+        excess = np.add.reduceat(draws.weights.values, np.cumsum(sizes) - sizes, axis=1) - sizes
+        means -= excess[..., None] * (sums.sum(0) / draws.total)
     means *= 1 / sizes[:, None]
     return BatchMeans(means, sizes)
 
@@ -185,13 +236,14 @@ class _Sums:
         self.sums = np.zeros((batches, PRODUCT * pairs.size + pairs.indices.shape[1]))
         self.peak = np.zeros(pairs.size)
 
-    def add(self, block: Array, batch: Indices) -> Array:
+    def add(self, block: Array, weights: Array, batch: Indices) -> Array:
         """Returns each row's sum of squares."""
         # Numba would compile again for an array that is writable.
         block = block.view()
         block.flags.writeable = False
         return add_powers(
             block,
+            weights,
             self.centre,
             self.inverse_scale,
             self.pairs.offsets,
@@ -201,5 +253,5 @@ class _Sums:
             self.peak,
         )
 
-    def close(self, sizes: Indices) -> SampleMoments:
-        return SampleMoments(self.pairs, _averaged(self.sums, sizes), self.peak)
+    def close(self, draws: Draws) -> SampleMoments:
+        return SampleMoments(self.pairs, _averaged(self.sums, draws), self.peak)

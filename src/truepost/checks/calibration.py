@@ -65,3 +65,15 @@ STICKY_POWER = 0.75
 MOST_WIDENING = 2
 # An exponential distribution, with a kurtosis of 9, is about the heaviest that is regular. Also chosen.
 MOST_KURTOSIS = 10
+
+# Weighted draws are credited with Kish's ESS times (1 - k) to this power, for a Pareto k.
+PARETO_POWER = 3
+# The bias of a ratio, in units of 1/ESS of one chain.
+RATIO_BIAS = 2
+# Nested sampling's volumes are uncertain, which gives all mean squares one error, of variance 1/ESS in a
+# Gaussian. This is that variance, with a margin.
+SHARED_VARIANCE = 1.5
+# Under a strong prior the same uncertainty reaches the means. This is the widening for it.
+NESTED_WIDENING = 1.3
+# The log evidence's share of alpha, where the sampler estimates it. Chosen.
+LOG_EVIDENCE_SHARE = 0.1

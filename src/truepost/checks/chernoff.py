@@ -29,23 +29,24 @@ def chernoff_tests(summary: Summary, alpha: float) -> list[Rejection]:
 
 
 def _tests(summary: Summary) -> Iterator[tuple[str, bool, np.ndarray, Array, Array]]:
-    exact, chains = summary.exact, summary.draws.chains
+    exact, chains = summary.exact, summary.chains
     frames: list[tuple[Frame, bool]] = [(summary.scores, False)] if exact.is_gaussian else []
     for frame, whitened in [*frames, (summary.white, True)]:
         live, moments = frame.live, frame.moments
-        bias, mean, square = frame.rounding.bias[live], moments.mean[live], moments.square[live]
+        bias, mean, square = frame.bias[live], moments.mean[live], moments.square[live]
         yield "mean", whitened, live, mean, 2 * np.exp(-chains / 2 * (np.abs(mean) - bias).clip(0) ** 2)
         yield "sd", whitened, live, square - 1, _chi_square_bound(square, bias, chains)
         # Given a hyperparameter near zero, whitening the rest may magnify one draw's rounding without limit.
         single = (
             live if exact.is_gaussian or not exact.hyperparameters else live[: len(exact.hyperparameters)]
         )
-        excess = moments.peak[single] - 6 * frame.rounding.noise[single]
-        yield "outlier", whitened, single, moments.peak[single], 2 * frame.draws * special.ndtr(-excess)
+        if summary.tally.first.weights is None:  # or a draw may lie as far away as its weight is small
+            excess = moments.peak[single] - 6 * frame.noise[single]
+            yield "outlier", whitened, single, moments.peak[single], 2 * frame.draws * special.ndtr(-excess)
     if exact.jointly_white:
         square, bias = (
             summary.white.moments.batches.by_chain[:, summary.white.moments.section(SQUARE)].mean(1),
-            summary.white.rounding.bias.mean(keepdims=True),
+            summary.white.bias.mean(keepdims=True),
         )
         yield (
             "chain radius",

@@ -17,7 +17,7 @@ def nothing_statistical(why: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def tested_and_untested(
-    exact: Posterior, marginals: Marginals, pairs: Pairs
+    exact: Posterior, marginals: Marginals, pairs: Pairs, allow_bias: bool
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     layout, live, regular = exact.layout, marginals.scale > 0, marginals.regular
     tested = ["means", "sds"] if (regular & live).any() else []
@@ -31,6 +31,8 @@ def tested_and_untested(
         else:
             tested.append(f"{correlations} of entries {listed(sorted(pairs.offsets))} places apart")
             untested.append(f"the other {correlations}, as there are over {MOST_SCREENED:,} entries")
+    if allow_bias:
+        return tuple(tested), (*untested, "errors within the tolerance, skew and tails, as bias is allowed")
     return (*tested, "skew and tails"), tuple(untested)
 
 

@@ -8,12 +8,14 @@ from truepost.checks.batch_means import ABSURD, LINEAR, SQUARE, Averages
 from truepost.checks.draws import Draws
 from truepost.checks.marginals import Marginals
 from truepost.checks.rounding import Rounding
+from truepost.checks.words import listed
 from truepost.layout import Array, Indices, Layout
 from truepost.posterior.base import Posterior
 from truepost.results import Finding
 
 # How far from a singular posterior's support arithmetic may leave a draw, in sds.
 _SUPPORT_TOLERANCE = 1e-4
+_SHORTEST_STALL = 50
 
 
 def impossible_values(
@@ -73,6 +75,22 @@ def holding_times(averages: Averages) -> list[Indices]:
     """For each chain, the lengths of its stretches of two or more equal draws."""
     edges = (np.flatnonzero(np.diff(chain, append=False)) for chain in averages.repeated)
     return [chain[1::2] - chain[::2] + 1 for chain in edges]
+
+
+def never_moving(averages: Averages) -> list[Finding]:
+    if not (still := np.flatnonzero(averages.repeated[:, 1:].all(1)).tolist()):
+        return []
+    if len(still) == 1:
+        return [Finding(f"chain {still[0]} is stuck: it never moves", "stuck")]
+    return [Finding(f"chains {listed(still)} are stuck", "stuck")]
+
+
+def stalled(averages: Averages) -> list[Finding]:
+    """A chain that stands still for a fifth of its length."""
+    stalls = np.array([times.max(initial=1) for times in holding_times(averages)])
+    if stalls.max() < max(averages.repeated.shape[1] / 5, _SHORTEST_STALL):
+        return []
+    return [Finding(f"chain {stalls.argmax()} is stuck for {stalls.max():,} draws in a row", "stuck")]
 
 
 def frozen_entries(marginals: Marginals, layout: Layout, averages: Averages) -> list[Finding]:

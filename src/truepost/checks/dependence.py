@@ -1,10 +1,12 @@
 """Dependence that the order of the draws hides, and the order that shows it.
 
 Monte Carlo errors are estimated on the premise that chains are independent, and that a draw depends only on
-its neighbours in its chain. Ensemble samplers and resampling break it. No average depends on the order of the
-draws, so they are put in an order for which the premise holds.
+its neighbours in its chain. Ensemble samplers, resampling and sorted draws break it. No average depends on
+the order of the draws, so they are put in an order for which the premise holds.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,11 +31,20 @@ _POOLING_LEVEL = 1e-3
 _REPEATED_SHARE = 0.05
 
 
-class Reordered(NamedTuple):
-    draws: Draws
-    findings: tuple[Finding, ...] = ()  # why the order was changed, if it was
-    shuffled: bool = False  # whether the order in which the draws were made is lost
+class Reordering(NamedTuple):
+    """What is done to each piece of a run."""
+
+    steps: tuple[Callable[[Draws], Draws], ...] = ()
+    findings: tuple[Finding, ...] = ()  # why
+    shuffled: bool = False  # whether the order in which dependent draws were made is lost
     walkers: int = 0  # the chains that were made one
+    independent: bool = False  # whether distinct draws are independent, so that no slow mode can hide
+    nested: bool = False  # whether they came in the order of nested sampling
+
+    def apply(self, draws: Draws) -> Draws:
+        for step in self.steps:
+            draws = step(draws)
+        return draws
 
 
 def swapped_axes(chain_means: Array) -> bool:
@@ -44,55 +55,55 @@ def swapped_axes(chain_means: Array) -> bool:
     return bool((z > 5).any())
 
 
-def reorder(draws: Draws, marginals: Marginals, rounding: Rounding) -> Reordered:
-    """The draws in an order that shows their dependence."""
+def choose_order(draws: Draws, marginals: Marginals, rounding: Rounding) -> Reordering:
+    """An order that shows the draws' dependence."""
     entries = marginals.live[spaced(len(marginals.live), _ENTRIES)]
-
     scale = marginals.scale[entries]
     searched = draws.entries(entries, slice(-max(_SEARCHED_DRAWS // draws.chains, 4 * _FREQUENCIES), None))
-    centre = np.median(searched[:, ::8], axis=(0, 1))
-    if (
-        draws.chains > 1
-        and _common_motion_p_value(((searched - centre) / scale).clip(-3, 3)) < _POOLING_LEVEL
-    ):
-        order = np.arange(draws.total).reshape(draws.chains, -1).T.reshape(1, -1)
+    standardised = ((searched - np.median(searched[:, ::8], axis=(0, 1))) / scale).clip(-3, 3)
+    nested = _is_sorted_by_likelihood(draws, entries)
+    independent = draws.independent or nested
+    if not independent and draws.chains > 1 and _common_motion_p_value(standardised) < _POOLING_LEVEL:
         message = "the chains move together, as the walkers of an ensemble do, so they count as one chain"
-        return Reordered(draws.reordered(order), (Finding(message, "dependent draws"),), walkers=draws.chains)
+        return Reordering((_as_one_chain,), (Finding(message, "dependent draws"),), walkers=draws.chains)
+    steps: tuple[Callable[[Draws], Draws], ...] = (_in_random_order,) * independent
 
     # Whole draws repeat after resampling, and single entries where particles share an ancestor.
     keys = np.column_stack([np.exp(np.arange(len(entries)) / 7), np.eye(len(entries))]) / scale[:, None]
     # Rounded values also repeat by chance, at most this often for a pair of draws.
     each = np.minimum(rounding.scores.noise[entries], 1)
     chance = np.r_[min(np.prod(np.sort(rounding.white.noise.clip(max=1))[-len(entries) :]), each.min()), each]
-    shares = np.array([_distant_repeats(_combined(searched, key)) for key in keys.T])
+    shares = np.array([_repeats(_combined(searched, key), in_a_row=independent) for key in keys.T])
     excess = (shares - 3 * chance) * draws.total
     if not excess.max() > _REPEATED_SHARE:
-        return Reordered(draws)
-    order = _gathering_order(_combined(draws.entries(entries), keys[:, excess.argmax()]))
+        return Reordering(steps, independent=independent, nested=nested)
+    gathering = partial(_gathering_order, entries=entries, key=keys[:, excess.argmax()])
     message = "draws repeat far apart, as after resampling, so each is counted with its copies"
-    shuffled = bool(np.abs(order - np.arange(draws.total)).mean() > draws.total / 200)
-    if shuffled:
+    moved = np.abs(gathering(draws).ravel() - np.arange(draws.total)).mean()
+    if shuffled := bool(not independent and moved > draws.total / 200):
         message += "; if they are a Markov chain's, give them in the order drawn"
-    gathered = draws.reordered(order.reshape(draws.chains, -1))
-    return Reordered(gathered, (Finding(message, "dependent draws"),), shuffled)
+    steps += (lambda piece: piece.reordered(gathering(piece)),)
+    return Reordering(steps, (Finding(message, "dependent draws"),), shuffled, 0, independent, nested)
 
 
-def widening(summary: Summary, reordered: Reordered) -> tuple[float, tuple[Finding, ...]]:
+def widening(summary: Summary, reordering: Reordering) -> tuple[float, tuple[Finding, ...]]:
     """By how much the standard errors may fall short, for reasons that the draws show, and those reasons.
 
     An error that is significant only without this factor makes the verdict inconclusive.
     """
     white = summary.white
-    if reordered.walkers and np.median(white.mean.dependence) > calibration.SHORT_ENSEMBLE:
+    if reordering.walkers and np.median(white.mean.dependence) > calibration.SHORT_ENSEMBLE:
         # However slowly they move, the walkers are worth one draw each.
-        factor = max(1 / np.sqrt(reordered.walkers * np.median(white.inverse_ess)), 1)
+        factor = max(1 / np.sqrt(reordering.walkers * np.median(white.inverse_ess)), 1)
         return factor, (Finding("the ensemble has run for too few autocorrelation times", "dependent draws"),)
-    if reordered.shuffled:
+    if reordering.nested:
+        return calibration.NESTED_WIDENING, ()
+    if reordering.shuffled:
         # Repeats show only part of the dependence of a Markov chain that was shuffled.
         return calibration.MOST_WIDENING, ()
     # A constant chance of moving gives geometric holding times, with E m² = (2 E m - 1) E m. Times that vary
     # more come from sticky regions, whose stickiest parts a run has mostly not seen.
-    times, draws = np.concatenate(holding_times(summary.averages)), summary.draws.total
+    times, draws = np.concatenate(holding_times(summary.averages)), summary.averages.repeated.size
     moves = draws - (times - 1).sum()
     excess = (1 + times @ (times - 1) / draws) / (2 * draws / moves - 1)
     factor = float(np.clip(excess**calibration.STICKY_POWER, 1, calibration.MOST_WIDENING))
@@ -125,18 +136,40 @@ def _combined(values: Array, weights: Array) -> Array:
     return np.sum([weight * values[..., i].ravel() for i, weight in enumerate(weights) if weight], axis=0)
 
 
-def _distant_repeats(keys: Array) -> float:
-    """The share of all pairs of draws that are equal, and not in one unbroken stretch."""
+def _repeats(keys: Array, in_a_row: bool) -> float:
+    """The share of all pairs of draws that are equal. Those in one unbroken stretch count if `in_a_row`."""
 
     def equal_neighbours(values: Array) -> float:
         lengths = np.diff(np.flatnonzero(np.r_[True, values[1:] != values[:-1], True]))
         return float(lengths @ (lengths - 1))
 
-    return (equal_neighbours(np.sort(keys)) - equal_neighbours(keys)) / len(keys) ** 2
+    return (equal_neighbours(np.sort(keys)) - (0 if in_a_row else equal_neighbours(keys))) / len(keys) ** 2
 
 
-def _gathering_order(keys: Array) -> Indices:
+def _is_sorted_by_likelihood(draws: Draws, entries: Indices) -> bool:
+    """Nested sampling's weights rise and fall once, smoothly, while each draw is far from the one before."""
+    if draws.weights is None:
+        return False
+    weights, x = draws.weights.values, draws.entries(entries)
+    coarse = np.array([part.mean(1) for part in np.array_split(weights, min(32, draws.length), axis=1)])
+    once = np.abs(np.diff(coarse, axis=0)).sum(0) <= 3 * np.ptp(coarse, axis=0)
+    smooth = np.median(np.abs(np.diff(weights))) < 0.05 * weights.std()
+    spread = draws.spaced(256)[:, entries].var(0)
+    jumps = np.einsum("cd,cde->e", weights[:, 1:], np.diff(x, axis=1) ** 2) / draws.total
+    return bool(once.all() and smooth and (jumps > spread / 2).all())
+
+
+def _as_one_chain(draws: Draws) -> Draws:
+    return draws.reordered(np.arange(draws.total).reshape(draws.chains, -1).T.reshape(1, -1))
+
+
+def _in_random_order(draws: Draws) -> Draws:
+    return draws.reordered(np.random.default_rng(1).permutation(draws.total).reshape(draws.chains, -1))
+
+
+def _gathering_order(draws: Draws, entries: Indices, key: Array) -> Indices:
     """Equal draws go to the place of one of them. The first would not do: it is early if they are many."""
-    shuffled = np.random.default_rng(0).permutation(len(keys))
-    _, chosen, group = np.unique(keys[shuffled], return_index=True, return_inverse=True)
-    return shuffled[np.argsort(shuffled[chosen][group], kind="stable")]
+    shuffled = np.random.default_rng(0).permutation(draws.total)
+    keys = _combined(draws.entries(entries), key)[shuffled]
+    _, chosen, group = np.unique(keys, return_index=True, return_inverse=True)
+    return shuffled[np.argsort(shuffled[chosen][group], kind="stable")].reshape(draws.chains, -1)

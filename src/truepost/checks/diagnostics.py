@@ -1,5 +1,7 @@
 """ArviZ's diagnostics, which stand beside the verdict and take no part in it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from truepost.checks.draws import Draws
@@ -13,8 +15,11 @@ _VALUES_AT_A_TIME = 2**20
 def diagnose(draws: Draws, evidence: Evidence | None, divergences: int | None) -> Diagnostics:
     from arviz_stats.base import array_stats
 
+    nothing = Diagnostics(None, None, None, divergences)
+    if draws.weights is not None:  # R-hat and the others take no weights
+        return replace(nothing, ess_weights=draws.weights.ess, pareto_k=draws.weights.pareto_k)
     if evidence is None:
-        return Diagnostics(None, None, None, divergences)
+        return nothing
     live, columns = np.flatnonzero(evidence.moments.exact_sd != 0), []
     chosen = _slowest(evidence, live)
     for indices in np.array_split(
@@ -31,7 +36,9 @@ def diagnose(draws: Draws, evidence: Evidence | None, divergences: int | None) -
     r_hat, bulk, tail = np.concatenate(columns, axis=1)
     worst = r_hat.max(), bulk.min(), tail.min()
     r_hat, bulk, tail = (float(value) if 0 < value < np.inf else None for value in worst)
-    return Diagnostics(r_hat, bulk, tail, divergences, len(chosen) if len(chosen) < len(live) else None)
+    entries = len(chosen) if len(chosen) < len(live) else None
+    length = draws.length if draws.length < evidence.draws else None
+    return Diagnostics(r_hat, bulk, tail, divergences, entries, length)
 
 
 def _slowest(evidence: Evidence, live: Indices) -> Indices:

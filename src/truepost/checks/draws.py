@@ -1,11 +1,13 @@
 """The draws as they were handed over, read a little at a time so that they are never copied whole."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from truepost.checks.weights import Weights
 from truepost.layout import Array, Indices, Layout
+from truepost.posterior.base import Posterior
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,6 +16,8 @@ class Draws:
 
     arrays: Mapping[str, np.ndarray]
     layout: Layout
+    weights: Weights | None = None
+    independent: bool = False  # whether they are said to be, so that their order means nothing
 
     @classmethod
     def of_rows(cls, rows: np.ndarray, chains: int, layout: Layout) -> "Draws":
@@ -33,19 +37,38 @@ class Draws:
     def total(self) -> int:
         return self.chains * self.length
 
+    @property
+    def effective(self) -> float:
+        """How many independent draws they could be worth."""
+        return self.total if self.weights is None else self.weights.effective
+
+    def weighted(self, weights: Weights, exact: Posterior) -> "Draws":
+        """A draw of weight zero may be anywhere, or NaN. So an exact draw stands in, with that weight."""
+        arrays, weightless = dict(self.arrays), weights.values == 0
+        if weightless.any():
+            for name, values in exact.sample(int(weightless.sum()), seed=0).items():
+                arrays[name] = arrays[name].copy()
+                arrays[name][weightless] = values
+        return replace(self, arrays=arrays, weights=weights)
+
     def rows(self, chains: slice | Indices, draws: slice | Indices) -> Array:
         """Some draws as flat float64 rows."""
         parts = [self.arrays[v.name][chains, draws].reshape(-1, v.size) for v in self.layout.variables]
         return np.ascontiguousarray(parts[0] if len(parts) == 1 else np.concatenate(parts, 1), dtype=float)
 
     def spaced(self, count: int) -> Array:
-        """At most `count` rows, evenly spaced over all the chains."""
-        return self.rows(*np.divmod(spaced(self.total, count), self.length))
+        """At most `count` rows, evenly spaced over all the chains: in order, or in cumulative weight."""
+        places = spaced(self.total, count)
+        if self.weights is not None:
+            places = np.searchsorted(np.cumsum(self.weights.values), places + 0.5)
+        return self.rows(*np.divmod(places, self.length))
 
     def reordered(self, order: Indices) -> "Draws":
         """A copy. `order` is (chain, draw), and holds places among all the draws, chain after chain."""
         chain, draw = np.divmod(order, self.length)
-        return Draws({name: array[chain, draw] for name, array in self.arrays.items()}, self.layout)
+        arrays = {name: array[chain, draw] for name, array in self.arrays.items()}
+        weights = self.weights and replace(self.weights, values=self.weights.values[chain, draw])
+        return replace(self, arrays=arrays, weights=weights)
 
     def blocks(self, rows: int) -> Iterator[tuple[slice, Array]]:
         """All the draws, chain after chain, at most `rows` at a time, with their place in that order."""

@@ -28,7 +28,7 @@ class MomentErrors:
     error: Array
     se: Array
     df: Array
-    bias: Array  # that rounding may cause
+    bias: Array  # that right draws may show
     plain_se: Array  # by batch means, with little allowance for slow modes
     count: int  # how many quantities they speak for
 
@@ -46,15 +46,16 @@ class MomentErrors:
     def plain_z(self) -> Array:
         return np.nan_to_num((np.abs(self.error) - self.bias) / self.plain_se, posinf=0)
 
-    def growth_needed(self, tolerance: float) -> float:
-        """The factor on the number of draws that would bring a right sampler's bound within the tolerance."""
+    def growth_needed(self, tolerance: float, allow_bias: bool) -> float:
+        """The factor on the number of draws that would bring a right sampler's bound within the tolerance.
+
+        Where bias is allowed, the error that is already plain leaves less room.
+        """
         largest_z = max(np.sqrt(2 * np.log(self.count)), 2)
-        reach = (
-            (largest_z - special.ndtri(_MISSED / 2))
-            * self.se
-            / np.maximum(tolerance - self.bias, tolerance / 2)
-        )
-        return float(reach.max() ** 2)
+        room = np.maximum(tolerance - self.bias, tolerance / 2)
+        if allow_bias:
+            room = np.maximum(room - (np.abs(self.error) - largest_z * self.se).clip(0), room / 4)
+        return float(((largest_z - special.ndtri(_MISSED / 2)) * self.se / room).max() ** 2)
 
 
 class Bounded(NamedTuple):
@@ -89,7 +90,7 @@ def moment_errors(frame: Frame, chosen: Indices) -> MomentErrors:
         error=np.array([moments.mean[chosen], sd - 1]),
         se=np.array([mean_se, square_se / 2 / np.maximum(sd, 1)]),
         df=np.array([mean.df, square.df]),
-        bias=np.tile(frame.rounding.bias[chosen], (2, 1)),
+        bias=np.tile(frame.bias[chosen], (2, 1)),
         plain_se=np.array([plain[0], plain[1] / 2 / np.minimum(sd, 1) ** 2]),
         count=2 * len(chosen),
     )
@@ -134,14 +135,14 @@ def _correlation_errors(summary: Summary) -> tuple[MomentErrors | None, Indices]
     scale = np.minimum(moments.sd[first] * moments.sd[second], 1).clip(0.1)
     se = np.sqrt(np.maximum(variance.value / scale**2, (1 - r**2) ** 2 / frame.draws))
     error, df = errors[chosen], variance.df
-    bias = frame.rounding.bias[first] + frame.rounding.bias[second]
+    bias = frame.bias[first] + frame.bias[second]
 
     rest_error, rest_variance = abs(error[-1]), np.mean(se**2)
     if screen:
         rest_error = max(rest_error, screen.cutoff)
-        rest_variance += 1 / screen.draws - 1 / summary.draws.total
+        rest_variance += max(1 / screen.draws - 1 / summary.tally.effective, 0)
     if screen or len(chosen) < len(live):
         error, se = np.append(error, rest_error), np.append(se, np.sqrt(rest_variance))
-        df, bias = np.append(df, np.median(df)), np.append(bias, frame.rounding.bias.max())
+        df, bias = np.append(df, np.median(df)), np.append(bias, frame.bias.max())
     count = moments.pairs.possible if screen else len(live)
     return MomentErrors(error, se, df, bias, se, count), pairs[:, chosen]

@@ -3,14 +3,13 @@
 import numpy as np
 from scipy import special
 
-from truepost.checks.batch_means import LINEAR, PRODUCT, SQUARE
+from truepost.checks.batch_means import LINEAR, PRODUCT, SQUARE, BatchMeans
 from truepost.checks.draws import Draws, spaced
 from truepost.checks.error_bound import MomentErrors
 from truepost.checks.summary import Summary
 from truepost.layout import Array, Indices
 from truepost.results import Covariances, ErrorCurve, Evidence, Moments
 
-_SHOWN_ENTRIES = 24
 _SHOWN_DRAWS = 400
 _CURVE_POINTS = 12
 _CURVE_SERIES = 256
@@ -26,50 +25,56 @@ def gather_evidence(summary: Summary, errors: MomentErrors, original: Draws) -> 
     mean, sd = marginals.centre + marginals.scale * sampled.mean, marginals.scale * sampled.sd
     moments = Moments(exact.layout, exact.flat_mean, exact.flat_sd, mean, sd, *mcse)
     curves = _mean_curve(summary), _cov_curve(summary)
-    return Evidence(original.chains, original.length, moments, _covariances(summary, mean), *curves)
+    length = summary.tally.total // original.chains
+    return Evidence(original.chains, length, moments, _covariances(summary), *curves)
 
 
-def _covariances(summary: Summary, mean: Array) -> Covariances:
-    exact, moments, live = summary.exact, summary.scores.moments, summary.scores.live
-    worst, varies = live[[0, 0]], summary.marginals.scale > 0
-    if len(live) > 1:
-        pairs, r = moments.pairs.indices, summary.scores.correlation
-        error = np.abs(moments.correlation - r) / (1.001 - r**2)
-        worst = pairs[:, np.argmax(np.where(varies[pairs].all(0), error, -1))]
-    indices = np.union1d(live[spaced(len(live), _SHOWN_ENTRIES)], worst)
-    centre, sd = mean[indices], summary.marginals.scale[indices]
-    scale = np.where(sd > 0, sd, 1)
+def _covariances(summary: Summary) -> Covariances:
+    tally, indices, entries = summary.tally, summary.tally.shown, summary.entries.moments
+    mean, size = entries.mean[indices], len(indices)
+    products = tally.shown_products.means.reshape(summary.chains, -1, size, size)
+    cross = entries.series(LINEAR)[..., indices, None] * mean
+    upper, mcse = np.triu_indices(size), np.zeros((size, size))
+    series = (products - cross - cross.mT)[:, :, *upper]
+    mcse[upper] = mcse.T[upper] = np.sqrt(summary.spectra.even.variance(series).value)
+    sampled = tally.shown_products.overall.reshape(size, size) - np.outer(mean, mean)
+    units = np.outer(summary.marginals.scale[indices], summary.marginals.scale[indices])
 
-    sizes = moments.batches.sizes
-    products = np.empty((summary.draws.chains, len(sizes), len(indices), len(indices)))
-    for batch, (stop, size) in enumerate(zip(np.cumsum(sizes), sizes, strict=True)):
-        x = (summary.draws.entries(indices, slice(stop - size, stop)) - centre) / scale
-        products[:, batch] = x.mT @ x / size
-    upper = np.triu_indices(len(indices))
-    mcse = np.zeros(products.shape[2:])
-    mcse[upper] = mcse.T[upper] = np.sqrt(summary.spectra.even.variance(products[:, :, *upper]).value)
-    sampled, units = np.average(products.mean(0), axis=0, weights=sizes), np.outer(sd, sd)
-
-    every = max(summary.draws.total // _SHOWN_DRAWS, 1)
-    shown = summary.draws.entries(worst, slice(None, None, every)).reshape(-1, 2)
+    worst = tally.worst_pair(among=indices)
+    shown = tally.first.spaced(_SHOWN_DRAWS)[:, worst]
     row, column = np.searchsorted(indices, worst).tolist()
-    return Covariances(indices, exact.cov_block(indices), sampled * units, mcse * units, (row, column), shown)
+    exact = summary.exact.cov_block(indices)
+    return Covariances(indices, exact, sampled * units, mcse * units, (row, column), shown)
 
 
-def _prefixes(sizes: Indices) -> tuple[Indices, Array]:
-    """Growing numbers of draws from the start of a chain, and the weights that average their batches."""
-    ends = np.unique(np.rint(np.geomspace(1, len(sizes), _CURVE_POINTS)).astype(int))
-    weights = (np.arange(len(sizes)) < ends[:, None]) * sizes
-    return weights.sum(1), weights / weights.sum(1, keepdims=True)
+def _prefixes(early: BatchMeans, whole: BatchMeans, columns: Indices) -> tuple[Indices, Array]:
+    """Growing numbers of draws from the start of a chain, and the columns' averages over them.
+
+    `early` is the first piece of the run, and serves below the size of the whole run's first batch.
+    """
+
+    def of(batches: BatchMeans) -> tuple[Indices, Array]:
+        ends = np.unique(np.rint(np.geomspace(1, len(batches.sizes), _CURVE_POINTS)).astype(int))
+        weights = (np.arange(len(batches.sizes)) < ends[:, None]) * batches.sizes
+        return weights.sum(1), weights / weights.sum(1, keepdims=True) @ batches.means.mean(0)[:, columns]
+
+    lengths, means = of(whole)
+    if early is whole:
+        return lengths, means
+    early_lengths, early_means = of(early)
+    kept = early_lengths < lengths[0]
+    return np.r_[early_lengths[kept], lengths], np.vstack([early_means[kept], means])
 
 
 def _mean_curve(summary: Summary) -> ErrorCurve:
-    frame = summary.entries if summary.marginals.regular.all() else summary.scores
+    frame, early = summary.entries, summary.tally.early_entries
+    if not summary.marginals.regular.all():
+        frame, early = summary.scores, summary.tally.early_scores
     moments, live = frame.moments, frame.live
-    series = moments.series(LINEAR)
-    errors = _prefixes(moments.batches.sizes)[1] @ series.mean(0)[:, live]
+    lengths, errors = _prefixes(early.batches, moments.batches, live)
     variance = frame.inverse_ess[live] * np.maximum(moments.sd[live], 1) ** 2
-    return _curve(summary, errors, variance, series[..., live[spaced(len(live), _CURVE_SERIES)]], ceiling=1)
+    series = moments.series(LINEAR)[..., live[spaced(len(live), _CURVE_SERIES)]]
+    return _curve(lengths, errors, variance, series, ceiling=1)
 
 
 def _cov_curve(summary: Summary) -> ErrorCurve:
@@ -81,20 +86,21 @@ def _cov_curve(summary: Summary) -> ErrorCurve:
     columns = np.r_[SQUARE * moments.size + live, PRODUCT * moments.size + pairs][chosen]
     exact = np.r_[np.ones(len(live)), summary.scores.correlation[pairs]][chosen]
 
-    means, weights = moments.batches.means, _prefixes(moments.batches.sizes)[1]
-    x, y, products = means[..., first], means[..., second], means[..., columns]
-    errors = weights @ products.mean(0) - (weights @ x.mean(0)) * (weights @ y.mean(0)) - exact
+    needed = np.array([first, second, columns])
+    lengths, means = _prefixes(summary.tally.early_scores.batches, moments.batches, needed.ravel())
+    x, y, products = np.split(means, 3, axis=1)
+    errors = products - x * y - exact
+    x, y, products = (moments.batches.means[..., each] for each in needed)
     series = products - x * moments.mean[second] - y * moments.mean[first]
-    return _curve(summary, errors, summary.spectra.even.variance(series).value, series, ceiling=1 + exact**2)
+    return _curve(lengths, errors, summary.spectra.even.variance(series).value, series, ceiling=1 + exact**2)
 
 
 def _curve(
-    summary: Summary, errors: Array, variance: Array, series: Array, ceiling: Array | float
+    lengths: Indices, errors: Array, variance: Array, series: Array, ceiling: Array | float
 ) -> ErrorCurve:
     """`errors` is (prefix, quantity). `ceiling` is one draw's variance, which no chain's average exceeds."""
-    lengths, chains = _prefixes(summary.scores.moments.batches.sizes)[0], summary.draws.chains
-    error = np.sqrt((errors**2).mean(1))
-    at_prefix = variance * (summary.draws.length / lengths)[:, None]
+    chains, error = len(series), np.sqrt((errors**2).mean(1))
+    at_prefix = variance * (lengths[-1] / lengths)[:, None]
     expected = np.sqrt(np.minimum(at_prefix, np.maximum(ceiling / chains, variance)).mean(1))
     df = _independent_quantities(series)
     low, high = np.sqrt(special.chdtri(df, [(1 + _BAND) / 2, (1 - _BAND) / 2]) / df)

@@ -6,7 +6,7 @@ them. The quantiles come from a pilot sample of exact draws. Its errors do no ha
 are only ever compared with the scores of other exact draws.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -62,7 +62,7 @@ class NormalScores(Marginals):
         scores = np.empty((draws.total, draws.layout.size), np.float32)
         for place, block in draws.blocks(_VALUES_AT_A_TIME // draws.layout.size + 1):
             scores[place] = self.of_rows(block)
-        return Draws.of_rows(scores, draws.chains, draws.layout)
+        return replace(Draws.of_rows(scores, draws.chains, draws.layout), weights=draws.weights)
 
     def of_exact_draws(self, exact: Posterior, like: Draws) -> Draws:
         """The reference sample: the scores of as many independent exact draws.

@@ -72,6 +72,11 @@ class SpectrumPrior:
             prior = learned * shares + (1 - learned) * spectra.prior
         return cls(prior, _low_frequency_excess(spectra.energy(whitened), spectra.df))
 
+    @classmethod
+    def white(cls, examples: Array) -> "SpectrumPrior":
+        """For batches that are known to be independent."""
+        return cls(np.eye(len(_spectra(*examples.shape[:2]).prior))[0], 0.0)
+
     def variance(self, series: Array) -> Variance:
         spectra = _spectra(*series.shape[:2])
         log_variance, weights = spectra.fit(spectra.energy(series), self.prior)

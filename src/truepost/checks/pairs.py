@@ -5,7 +5,7 @@ few fixed distances, and for those that a screen of all pairs finds worst. The s
 draws that are then tested, because alpha is divided among all the pairs, and not only those that it picks.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,7 +27,7 @@ _SCREEN_PRODUCTS = 2**28
 class Screen:
     suspects: Indices  # (2, pair)
     cutoff: float  # the largest error of a correlation among the other pairs
-    draws: int  # how many it looked at
+    draws: float  # how many it looked at, in effect
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,56 +70,94 @@ def step_size(layout: Layout) -> int:
     return largest.size // largest.shape[0] if largest.shape else 1
 
 
+@dataclass(frozen=True, eq=False)
+class Products:
+    """Σ xxᵀ over so many standardised draws, and a matrix with the correlations that it should have."""
+
+    sampled: NDArray[np.floating]
+    expected: NDArray[np.floating]
+    draws: float
+
+    @classmethod
+    def against_exact(cls, draws: Draws, count: int, exact: Posterior, marginals: Marginals) -> "Products":
+        sampled = _summed(draws, count, marginals.centre, marginals.inverse_scale)
+        return cls(sampled, exact.cov(), count / draws.total * draws.effective)
+
+    @classmethod
+    def against_reference(cls, scores: Draws, reference: Draws) -> "Products":
+        sampled, expected = (_summed(each, each.total, 0, 1) for each in (scores, reference))
+        return cls(sampled, expected, scores.effective)
+
+    def __add__(self, other: "Products") -> "Products":
+        sampled = np.add(self.sampled, other.sampled, dtype=float)
+        return Products(sampled, np.add(self.expected, other.expected, dtype=float), self.draws + other.draws)
+
+    def errors(self) -> NDArray[np.float32]:
+        """|r̂ - r| / (1 - r²) for the pairs i < j, row after row."""
+        sampled, expected = np.asarray(self.sampled, np.float32), np.ascontiguousarray(self.expected, float)
+        scales = [1 / np.sqrt(matrix.diagonal(), dtype=float) for matrix in (sampled, expected)]
+        return correlation_errors(sampled, scales[0], expected, scales[1])
+
+
 def screen_against_exact(pairs: Pairs, draws: Draws, exact: Posterior, marginals: Marginals) -> Pairs:
     """A Gaussian's screen takes a quarter of the draws, or all of them where that is quick."""
     if not _needs_screen(pairs):
         return pairs
     count = min(max(draws.total // 4, _SCREEN_DRAWS, _SCREEN_PRODUCTS // pairs.size**2), draws.total)
-    products, scale = _products(draws, count, marginals.centre, marginals.inverse_scale)
-    cov = np.ascontiguousarray(exact.cov(), float)
-    return _with_suspects(pairs, correlation_errors(products, scale, cov, marginals.inverse_scale), count)
+    return _with_suspects(pairs, Products.against_exact(draws, count, exact, marginals))
 
 
 def screen_against_reference(pairs: Pairs, scores: Draws, reference: Draws) -> Pairs:
     if not _needs_screen(pairs):
         return pairs
-    products, scale = _products(scores, scores.total, 0, 1)
-    expected, expected_scale = _products(reference, scores.total, 0, 1)
-    errors = correlation_errors(products, scale, expected.astype(float), expected_scale)
-    return _with_suspects(pairs, errors, scores.total)
+    return _with_suspects(pairs, Products.against_reference(scores, reference))
+
+
+def rescreened(pairs: Pairs, products: Products) -> Pairs:
+    """The same suspects, and the cutoff that a longer run shows among all the other pairs."""
+    assert pairs.screen is not None
+    errors, (first, second) = products.errors(), pairs.indices
+    errors[_row_starts(pairs.size)[first] + second - first - 1] = 0
+    return replace(pairs, screen=Screen(pairs.screen.suspects, float(errors.max()), products.draws))
 
 
 def _needs_screen(pairs: Pairs) -> bool:
     return pairs.fixed < pairs.possible and pairs.size <= MOST_SCREENED
 
 
-def _products(
+def _summed(
     draws: Draws, count: int, centre: Array | float, inverse_scale: Array | float
-) -> tuple[NDArray[np.float32], Array]:
-    """XᵀX over `count` evenly spaced draws, and the scales that turn it into correlations."""
+) -> NDArray[np.float32]:
+    """Σ w xxᵀ over `count` evenly spaced draws."""
 
     def of_some(chosen: Indices) -> NDArray[np.float32]:
         x = np.empty((len(chosen), draws.layout.size), np.float32)
         for start in range(0, len(x), 64):
             rows = draws.rows(*np.divmod(chosen[start : start + 64], draws.length))
             x[start : start + 64] = (rows - centre) * inverse_scale
+        if draws.weights is not None:
+            x *= np.sqrt(draws.weights.values.ravel()[chosen, None])
         return x.T @ x
 
     first, *others = np.array_split(spaced(draws.total, count), -(-count // _SCREEN_DRAWS))
     products = of_some(first)
     for chosen in others:
         products += of_some(chosen)
-    return products, 1 / np.sqrt(products.diagonal(), dtype=float)
+    return products
 
 
-def _with_suspects(pairs: Pairs, errors: NDArray[np.float32], count: int) -> Pairs:
-    """`errors` is for the pairs i < j, row after row. The worst D become suspects."""
+def _with_suspects(pairs: Pairs, products: Products) -> Pairs:
+    """The worst D pairs become suspects."""
+    errors, starts = products.errors(), _row_starts(pairs.size)
     cutoff = np.partition(errors, -pairs.size - 1)[-pairs.size - 1]
     worst = np.flatnonzero(errors > cutoff)
     if len(worst) < pairs.size // 2 and cutoff > 0:  # Copies of one entry tie.
         worst = np.r_[worst, np.flatnonzero(errors == cutoff)[: pairs.size]]
-    starts = np.r_[0, np.cumsum(np.arange(pairs.size - 1, 0, -1))]
     first = np.searchsorted(starts, worst, side="right") - 1
     distance = worst - starts[first] + 1
     suspects = np.array([first, first + distance])[:, ~np.isin(distance, pairs.offsets)]
-    return Pairs(pairs.size, pairs.offsets, Screen(suspects, float(cutoff), count))
+    return replace(pairs, screen=Screen(suspects, float(cutoff), products.draws))
+
+
+def _row_starts(size: int) -> Indices:
+    return np.r_[0, np.cumsum(np.arange(size - 1, 0, -1))]

@@ -35,12 +35,12 @@ def groups(summary: Summary) -> dict[str, np.ndarray]:
 def pooled(
     summary: Summary, scores: dict[str, Statistics], white: dict[str, Statistics]
 ) -> Iterator[Statistics]:
-    exact, everything = summary.exact, np.ones((1, summary.exact.rank))
-    yield white["sd"].pooled(everything)
+    exact, everything, shared = summary.exact, np.ones((1, summary.exact.rank)), summary.white.shared_variance
+    yield white["sd"].pooled(everything, shared)
     yield white["tails"].pooled(everything)
     if exact.jointly_white:
         yield _radius_spread(summary)
-    if summary.draws.chains > 1:
+    if summary.chains > 1:
         yield from _learned_direction(summary.white)
     if "pair" in white:
         yield white["pair"].pooled(_pair_classes(summary, summary.white, white["pair"]))
@@ -50,7 +50,7 @@ def pooled(
         yield white["mean"].pooled(exact.whiten(exact.flat_mean + masks * exact.flat_sd))
     else:
         yield scores["mean"].pooled(masks[:, summary.scores.live])
-    yield scores["sd"].pooled(masks[:, summary.scores.live])
+    yield scores["sd"].pooled(masks[:, summary.scores.live], shared)
     yield scores["skew"].pooled(masks[:1, summary.scores.live])
     if "pair" in scores:
         classes = _pair_classes(summary, summary.scores, scores["pair"])
@@ -68,10 +68,11 @@ def _pair_classes(summary: Summary, frame: Frame, family: Statistics) -> Array:
 
 def _radius_spread(summary: Summary) -> Statistics:
     """The variance of the whitened radius, which heavy tails raise in all coordinates at once."""
-    batches, bias = summary.averages.radius, summary.white.rounding.bias.mean(keepdims=True)
+    batches, bias = summary.averages.radius, summary.white.bias.mean(keepdims=True)
     mean, square = batches.overall[:1], batches.overall[1:]
     variance = summary.spectra.even.variance(batches.means[..., :1]).value
-    floor = np.maximum(variance / np.maximum(square - mean**2, 1e-12), 2 / summary.draws.total)
+    least = 2 / summary.white.draws + summary.exact.rank * summary.white.shared_variance
+    floor = np.maximum(variance / np.maximum(square - mean**2, 1e-12), least)
     excess = BatchMeans(batches.means[..., 1:] - 1, batches.sizes)
     return direct("radius", excess, floor, square, bias=4 * bias + summary.exact.rank * bias**2)
 
@@ -85,5 +86,5 @@ def _learned_direction(frame: Frame) -> Iterator[Statistics]:
         direction /= np.linalg.norm(direction) or 1
         series = batches.means[test, :, linear] @ direction[:, None]
         floor = direction**2 @ frame.inverse_ess * len(batches.means) / len(series)
-        bias = np.abs(direction) @ frame.rounding.bias
+        bias = np.abs(direction) @ frame.bias
         yield direct("pooled mean", BatchMeans(series, batches.sizes), floor[None], np.ones(1), bias[None])

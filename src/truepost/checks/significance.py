@@ -48,7 +48,7 @@ def t_tests(summary: Summary, alpha: float, widening: float) -> list[Rejection]:
     total = sum(weight for _, _, weight in families) / (
         1 - calibration.CHERNOFF_SHARE - calibration.CHAIN_MEANS_SHARE
     )
-    found = _stray_chains(summary, alpha) if summary.draws.chains > 1 else []
+    found = _stray_chains(summary, alpha) if summary.chains > 1 else []
     for family, whitened, weight in families:
         factor, value = (family.chosen_from or len(family.subjects)) * total / weight, family.value
         excess = np.maximum(np.abs(value) - family.bias, 0)
@@ -87,7 +87,7 @@ def _stray_chains(summary: Summary, alpha: float) -> list[Rejection]:
     entries, centre = live[chosen], means[:, None, chosen]
     linear, square = (moments.batches.means[..., part * moments.size + entries] for part in (LINEAR, SQUARE))
     variance, df, *_ = summary.spectra.even.variance(square - 2 * centre * linear + centre**2)
-    factor, bias = 2 * means.size / calibration.CHAIN_MEANS_SHARE, summary.scores.rounding.bias[entries]
+    factor, bias = 2 * means.size / calibration.CHAIN_MEANS_SHARE, summary.scores.bias[entries]
     margin = -special.stdtrit(df, min(alpha * calibration.CHAIN_MEANS_SHARE, 0.01) / 2) * np.sqrt(variance)
     lacking = (1 - moments.square[entries] + (centre**2).mean((0, 1))).clip(0) + margin + bias
     p_values = 2 * special.ndtr(-(np.abs(worst[chosen]) - bias) / np.sqrt(lacking)) * factor

@@ -55,7 +55,7 @@ class Statistics:
         terms = zip(self.columns[:, chosen], self.weights[:, chosen], strict=True)
         return np.sum([self.batches.means.take(columns, axis=2) * weights for columns, weights in terms], 0)
 
-    def pooled(self, shares: Array) -> "Statistics":
+    def pooled(self, shares: Array, shared_variance: float = 0) -> "Statistics":
         """Weighted averages of the statistics, one for each row of `shares` that is not all zero."""
         shares = shares[shares.any(1)]
         shares = shares / np.abs(shares).sum(1, keepdims=True)
@@ -67,7 +67,7 @@ class Statistics:
         return direct(
             f"pooled {self.kind}",
             BatchMeans(means, self.batches.sizes),
-            floor=shares**2 @ self.floor,
+            floor=shares**2 @ self.floor + shared_variance,
             spread=np.abs(shares) @ self.spread,
             bias=np.abs(shares) @ self.bias,
         )
@@ -85,7 +85,7 @@ def _of_each(
     live = frame.live
     columns = np.array([section * frame.moments.size + live for section in terms])
     weights = np.array([np.full(len(live), weight) for weight in terms.values()])
-    bias = np.abs(weights).sum(0) * frame.rounding.bias[live]
+    bias = np.abs(weights).sum(0) * frame.bias[live]
     constants = np.full(len(live), constant)
     return Statistics(
         kind, frame.moments.batches, columns, weights, constants, floor[live], spread[live], bias, live
@@ -157,7 +157,7 @@ def pairs(frame: Frame, screened: bool = False) -> Statistics:
             np.maximum(np.sqrt(slow.prod(0)), r**2 * slow.max(0)) * calibration.PAIR_FLOOR, 1 / frame.draws
         ),
         spread=((moments.square[first] + moments.square[second]) / 2 - r * product) / (1 - r**2),
-        bias=(frame.rounding.bias[first] + frame.rounding.bias[second]) / (1 - r**2),
+        bias=(frame.bias[first] + frame.bias[second]) / (1 - r**2),
         subjects=kept,
         chosen_from=moments.pairs.possible * screened,
     )
@@ -172,5 +172,5 @@ def hyperparameter_tails(summary: Summary) -> Statistics:
         BatchMeans((shares.means - level) / np.sqrt(level * (1 - level)), shares.sizes),
         floor=np.maximum(white.cautious_inverse_ess[each] * calibration.TAIL_SHARE_FLOOR, 1 / white.draws),
         spread=np.sqrt(shares.overall / level),
-        bias=white.rounding.noise[each],
+        bias=white.noise[each],
     )

@@ -6,19 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from truepost.checks import calibration
-from truepost.checks.batch_means import (
-    LINEAR,
-    SQUARE,
-    Averages,
-    SampleMoments,
-    against_reference,
-    sample_moments,
-)
-from truepost.checks.draws import Draws, spaced
-from truepost.checks.marginals import Marginals, NormalScores
+from truepost.checks.batch_means import LINEAR, SQUARE, Averages, SampleMoments
+from truepost.checks.draws import spaced
+from truepost.checks.marginals import Marginals
 from truepost.checks.mcse import SpectrumPrior, Variance
-from truepost.checks.pairs import screen_against_reference
 from truepost.checks.rounding import Rounding, RoundingError
+from truepost.checks.tally import Tally
 from truepost.layout import Array, Indices
 from truepost.posterior.base import Posterior
 
@@ -33,10 +26,12 @@ class Frame:
     """
 
     moments: SampleMoments
-    rounding: RoundingError
+    noise: Array  # of rounding
+    bias: Array  # that right draws may show in a mean or a mean square
     live: Indices  # the coordinates that are tested
     correlation: Array  # the exact one, for each of the pairs
-    draws: float  # in all the chains; half of that where a reference sample adds its own error
+    draws: float  # in all the chains; fewer with weights, or where a reference sample adds its own error
+    shared_variance: float  # of an error that all the mean squares may have in common
     mean: Variance  # of each coordinate's mean
     square: Variance  # of its mean square
     inverse_ess: Array  # of each coordinate
@@ -53,7 +48,7 @@ class SpectrumPriors(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    draws: Draws
+    tally: Tally
     exact: Posterior
     marginals: Marginals
     averages: Averages
@@ -63,22 +58,19 @@ class Summary:
     scores: Frame  # the entries' normal scores, which for a Gaussian are `entries` itself
     white: Frame
 
+    @property
+    def chains(self) -> int:
+        return self.tally.first.chains
 
-def summarise(
-    draws: Draws, exact: Posterior, marginals: Marginals, averages: Averages, rounding: Rounding
-) -> Summary:
-    entries, white, live = averages.entries, averages.white, marginals.live
-    if isinstance(marginals, NormalScores):
-        scores, correlation = _normal_scores(draws, exact, marginals, entries)
-    else:
-        scores, (first, second) = entries, entries.pairs.indices
-        scale = marginals.inverse_scale
-        correlation = (
-            exact.pair_cov(first, second) * scale[first] * scale[second] if len(first) else np.zeros(0)
-        )
+
+def summarise(tally: Tally, rounding: Rounding, independent: bool) -> Summary:
+    exact, marginals, averages = tally.exact, tally.marginals, tally.averages
+    scores, white, live, weights = tally.scores, averages.white, marginals.live, tally.first.weights
 
     def learn(section: int) -> SpectrumPrior:
         whitened = white.series(section)
+        if independent:
+            return SpectrumPrior.white(whitened)
         examples = [whitened[..., spaced(exact.rank, _LEARNED_FROM)]]
         if len(live) > 1:  # or the same series would count twice
             examples.append(scores.series(section)[..., live[spaced(len(live), _LEARNED_FROM)]])
@@ -86,48 +78,43 @@ def summarise(
 
     odd, even = learn(LINEAR), learn(SQUARE)
     spectra = SpectrumPriors(odd, replace(even, excess=max(odd.excess, even.excess)))
-    total, regular = draws.total, live[marginals.regular[live]]
-    entry_frame = score_frame = _frame(spectra, entries, rounding.entries, regular, correlation, total)
-    if scores is not entries:
-        score_frame = _frame(spectra, scores, rounding.scores, live, correlation, total / 2)
-    uncorrelated = np.zeros(white.pairs.fixed)
-    white_frame = _frame(spectra, white, rounding.white, np.arange(exact.rank), uncorrelated, total)
+    # An error of the exact sd counts twice in a mean square.
+    bias = 2 * exact.error + (weights.bias if weights else 0)
+    shared_variance = calibration.SHARED_VARIANCE / tally.effective if weights else 0.0
+
+    def frame(moments: SampleMoments, error: RoundingError, live: Indices, r: Array, draws: float) -> Frame:
+        mean, square = (
+            prior.variance(moments.series(section))
+            for prior, section in zip(spectra, (LINEAR, SQUARE), strict=True)
+        )
+        mixing = _inverse_ess(moments, mean, square, draws, least=1 / draws if weights else 0)
+        return Frame(
+            moments, error.noise, error.bias + bias, live, r, draws, shared_variance, mean, square, *mixing
+        )
+
+    draws, regular = tally.effective, live[marginals.regular[live]]
+    white_frame = frame(white, rounding.white, np.arange(exact.rank), np.zeros(white.pairs.fixed), draws)
+    if exact.is_gaussian:
+        entry_frame = score_frame = frame(scores, rounding.entries, regular, tally.correlation, draws)
+    else:
+        entry_frame = frame(averages.entries, rounding.entries, regular, tally.correlation, draws)
+        score_frame = frame(
+            scores, rounding.scores, live, tally.correlation, 1 / (1 / draws + 1 / tally.total)
+        )
     return Summary(
-        draws, exact, marginals, averages, rounding, spectra, entry_frame, score_frame, white_frame
+        tally, exact, marginals, averages, rounding, spectra, entry_frame, score_frame, white_frame
     )
 
 
-def _normal_scores(
-    draws: Draws, exact: Posterior, marginals: NormalScores, entries: SampleMoments
-) -> tuple[SampleMoments, Array]:
-    """The scores' moments against those of a reference sample, and the pilot's correlations."""
-    scores, reference = marginals.of_draws(draws), marginals.of_exact_draws(exact, like=draws)
-    pairs = screen_against_reference(entries.pairs, scores, reference)
-    pilot = Draws.of_rows(marginals.of_rows(marginals.pilot), 1, exact.layout)
-    correlation = sample_moments(pilot, pairs).correlation
-    sampled, expected = sample_moments(scores, pairs), sample_moments(reference, pairs)
-    return against_reference(sampled, expected, correlation), correlation
-
-
-def _frame(
-    spectra: SpectrumPriors,
-    moments: SampleMoments,
-    rounding: RoundingError,
-    live: Indices,
-    correlation: Array,
-    draws: float,
-) -> Frame:
-    mean, square = spectra.odd.variance(moments.series(LINEAR)), spectra.even.variance(moments.series(SQUARE))
+def _inverse_ess(
+    moments: SampleMoments, mean: Variance, square: Variance, draws: float, least: float
+) -> tuple[Array, Array, Array]:
+    """Of each coordinate, plain and cautious, and of its square."""
     # However slow they are, independent chains are worth one draw each. So is one that never moves.
     most, moves = 1 / len(moments.batches.means), moments.sd > 1e-6 * np.abs(moments.mean)
-    inverse_ess = np.where(moves, np.minimum(mean.value / moments.sd**2, most), most)
-    square_inverse_ess = np.fmin(square.value / 2 / moments.square**2, most)
+    plain = np.where(moves, np.clip(mean.value / moments.sd**2, least, most), most)
     # On average the draws' variance falls short by the variance of their mean. That counts where the
     # shortfall is beyond chance, and only so far as the batches are seen to depend on each other.
-    shortfall = 1 - moments.sd**2 - np.sqrt(np.maximum(inverse_ess, 2 / draws))
-    cautious = np.clip(
-        np.fmin(shortfall, inverse_ess * mean.dependence**calibration.SHORTFALL_CAP), inverse_ess, most
-    )
-    return Frame(
-        moments, rounding, live, correlation, draws, mean, square, inverse_ess, cautious, square_inverse_ess
-    )
+    shortfall = 1 - moments.sd**2 - np.sqrt(np.maximum(plain, 2 / draws))
+    cautious = np.clip(np.fmin(shortfall, plain * mean.dependence**calibration.SHORTFALL_CAP), plain, most)
+    return plain, cautious, np.fmin(square.value / 2 / moments.square**2, most)

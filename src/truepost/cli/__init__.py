@@ -1,5 +1,6 @@
 """The `truepost` command: arguments in, exit status out."""
 
+import gc
 import json
 import re
 import shlex
@@ -19,6 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command in `argv`, by default the program's own arguments, and returns its exit status."""
     if argv is None:
         argv = sys.argv[1:]
+        # Compilers make millions of objects that live on, and scanning them takes a tenth of a run.
+        gc.set_threshold(100_000)
         if any(map(_USERS_FUNCTION.fullmatch, argv)):
             from truepost.cli.supervisor import supervised
 

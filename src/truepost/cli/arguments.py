@@ -8,8 +8,8 @@ from truepost.cli import audit, commands, studies
 
 _MODEL = "a catalogue name, or the path of a model file"
 _SAMPLERS = (
-    "nutpie, nutpie-low-rank, pymc, numpyro, metropolis, advi, full-rank-advi, laplace, importance, "
-    "or your own as package.module:function"
+    "nutpie, nutpie-low-rank, pymc, numpyro, blackjax, stan, metropolis, smc, advi, full-rank-advi, laplace, "
+    "importance, a step class as pymc:Slice, or your own as package.module:function"
 )
 _FORMS = ("auto", "centred", "non-centred")
 _FOLDER = "truepost-report"
@@ -39,8 +39,14 @@ def parser() -> ArgumentParser:
     add = command("run", commands.run)
     _sampling_options(add)
     add("--sampler", default="nutpie", metavar="NAME", help=_SAMPLERS)
+    add("--run", metavar="MODULE:FUNCTION", help="in place of a sampler, run(model, chains, draws, seed)")
     add("--parameterisation", default="auto", choices=_FORMS, help="the twin's form")
-    add("--max-draws", type=int, metavar="N", help="the longest that a chain may grow (default: 16 x draws)")
+    add(
+        "--max-draws",
+        type=int,
+        metavar="N",
+        help="the most draws for each chain (default: 16 x draws, and more for a tolerance below 0.3)",
+    )
     add("--seed", type=int, default=1, metavar="N", help="the random seed")
     _verdict_options(add, "a right sampler fails the whole run at most alpha squared of the time")
     _out_option(add, _FOLDER)
@@ -54,14 +60,14 @@ def parser() -> ArgumentParser:
     )
 
     add = command("check", commands.check)
-    add("files", nargs="+", metavar="FILE", help="draws: netCDF, Zarr, npz, CmdStan CSV or plain CSV")
-    add("--model", required=True, help=_MODEL)
     add(
-        "--name",
-        action="append",
-        metavar="THEIRS=OURS",
-        help="maps a variable, as in beta=theta, or sets one aside, as in y_rep=; repeatable",
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="draws: netCDF, Zarr, npz, CSV, Parquet, CODA, emcee's HDF5 or posteriordb's JSON",
     )
+    add("--model", required=True, help=_MODEL)
+    add("--warmup", type=int, default=0, metavar="N", help="draws to drop from the start of each chain")
     _verdict_options(add, "right draws fail at most this often")
     _out_option(add, None)
 
@@ -106,6 +112,14 @@ def _sampling_options(add: Callable[..., Any]) -> None:
 def _verdict_options(add: Callable[..., Any], alpha: str) -> None:
     add("--alpha", type=float, default=0.01, help=alpha)
     add("--tolerance", type=float, default=0.3, help="the error that a pass must rule out, in posterior sds")
+    add("--allow-bias", action="store_true", help="fail only an error that is proved to exceed the tolerance")
+    add("--independent", action="store_true", help="the draws are independent, whatever their order")
+    add(
+        "--name",
+        action="append",
+        metavar="THEIRS=OURS",
+        help="maps a variable, as in beta=theta or w=weights, or sets one aside, as in y_rep=; repeatable",
+    )
 
 
 def _executor_options(add: Callable[..., Any]) -> None:

@@ -23,13 +23,16 @@ MAX_PRINTED_ENTRIES = 400
 
 
 def run(arguments: Namespace) -> Printout:
-    """Solve models exactly, sample their PyMC twins, give each a verdict and write a report."""
+    """Solve models exactly, sample their twins, give each a verdict and write a report."""
     from truepost.api.check import require_rates
+    from truepost.sampling.user import load_function
 
     require_rates(arguments.alpha, arguments.tolerance)
     require_replaceable(arguments.out)
     models = [load(name) for name in arguments.models or catalogue()]
-    sampler = find_sampler(arguments.sampler)
+    sampler, options = find_sampler(arguments.sampler), _check_options(arguments)
+    if arguments.run is not None:
+        options["run"] = load_function(arguments.run)
     results = []
     for number, model in enumerate(models, 1):
         warn(f"[{number}/{len(models)}] {model.name}: solving, compiling and sampling")
@@ -42,9 +45,9 @@ def run(arguments: Namespace) -> Printout:
             parameterisation=arguments.parameterisation,
             # Each model fails a right sampler at most its alpha² of the time, and those rates add up.
             alpha=arguments.alpha / math.sqrt(len(models)),
-            tolerance=arguments.tolerance,
             max_draws=arguments.max_draws,
-            progress=sys.stderr.isatty(),
+            progress=True if sys.stderr.isatty() else None,
+            **options,
         )
         results.append(result)
     page = truepost.write_report(results, arguments.out, command=arguments.command_line)
@@ -60,12 +63,9 @@ def check(arguments: Namespace) -> Printout:
     """Hold draws from files against a model's exact posterior."""
     if arguments.out is not None:
         require_replaceable(arguments.out)
-    pairs = [pair.split("=") for pair in arguments.name or ()]
-    if any(len(pair) != 2 for pair in pairs):
-        raise ValueError(f"--name takes THEIRS=OURS, as in beta=theta; got {arguments.name}")
-    model, draws = load(arguments.model), truepost.read_draws(*arguments.files)
-    names = {theirs: ours or None for theirs, ours in pairs}
-    result = truepost.check(draws, truepost.solve(model), arguments.alpha, arguments.tolerance, names=names)
+    options = _check_options(arguments)
+    model, draws = load(arguments.model), truepost.read_draws(*arguments.files, warmup=arguments.warmup)
+    result = truepost.check(draws, truepost.solve(model), arguments.alpha, **options)
     result = replace(result, name=model.name, model=model)
     closing = []
     if arguments.out is not None:
@@ -116,6 +116,14 @@ def find_sampler(name: str) -> Any:
     from truepost.sampling.user import load_function
 
     return load_function(name) if ":" in name else name
+
+
+def _check_options(arguments: Namespace) -> dict[str, Any]:
+    pairs = [pair.split("=") for pair in arguments.name or ()]
+    if any(len(pair) != 2 for pair in pairs):
+        raise ValueError(f"--name takes THEIRS=OURS, as in beta=theta; got {arguments.name}")
+    options = {name: getattr(arguments, name) for name in ("tolerance", "allow_bias", "independent")}
+    return options | {"names": {theirs: ours or None for theirs, ours in pairs}}
 
 
 def _verdicts(results: Sequence[Result]) -> str:

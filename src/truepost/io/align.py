@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from truepost.io.sampler_output import is_other_run, is_statistic, is_weight, untransformed
+from truepost.io.sampler_output import POSITION, is_other_run, is_statistic, is_weight, untransformed
 from truepost.io.text import few
 from truepost.layout import Layout, Variable
 
@@ -18,16 +18,15 @@ _UNNAMED_DIM = re.compile(r"(.*_)?dim_\d+(_\d+)?")
 def align(draws: Any, layout: Layout, names: Mapping[str, str | None] | None = None) -> dict[str, np.ndarray]:
     """The layout's variables that the draws hold, each (chain, draw, *shape) in its stored dtype.
 
-    `draws` is a DataTree, a Dataset, a dict of (chain, draw, ...) arrays, or one such array.
+    `draws` is a DataTree, a Dataset, a DataFrame, a dict of (chain, draw, ...) arrays, or one such array.
     `names` maps a name in the draws to a variable of the model, to one entry such as "theta[intercept]",
     or to None, which leaves it aside.
     """
     names = names or {}
-    given, annotations = _by_name(draws, layout), _annotations(draws)
+    given, annotations = by_name(draws, layout, names), annotations_of(draws)
     _check_names(names, given, annotations, layout)
     held = {name: values for name, values in given.items() if name not in names}
-    unmatched = {name: values for name, values in held.items() if not _in_model(name, layout)}
-    _refuse_weights(unmatched | {name: values for name, values in annotations.items() if name not in names})
+    unmatched = {name: values for name, values in held.items() if not in_model(name, layout)}
 
     # What is mapped to a variable, or to its entries, takes the place of draws under that variable's name.
     replaced = {ours.partition("[")[0] for ours in names.values() if ours is not None}
@@ -38,7 +37,7 @@ def align(draws: Any, layout: Layout, names: Mapping[str, str | None] | None = N
     if len(lacking) == len(layout.names):
         raise ValueError(
             f"the draws hold {few(given) or 'nothing'}, but the model's variables are {few(layout.names)}; "
-            + _how_to_map(next(iter(unmatched), "THEIRS"), lacking[0])
+            + how_to_map(next(iter(unmatched), "THEIRS"), lacking[0])
         )
     if lacking:
         _refuse_misnamed(unmatched, list(given), lacking)
@@ -49,20 +48,27 @@ def align(draws: Any, layout: Layout, names: Mapping[str, str | None] | None = N
     return aligned
 
 
-def _by_name(draws: Any, layout: Layout) -> Mapping[str, Any]:
+def by_name(draws: Any, layout: Layout, names: Collection[str]) -> Mapping[str, Any]:
+    """The draws' variables under their own names. `names` are those that the caller maps."""
     if hasattr(draws, "children") and "posterior" in draws.children:
         draws = draws["posterior"]
-    if hasattr(draws, "data_vars"):
-        return draws.data_vars
-    if isinstance(draws, Mapping):
-        return draws
-    if hasattr(draws, "columns"):
-        raise ValueError("a table is no array of (chain, draw, ...); save it as CSV and use read_draws")
+    if hasattr(draws, "columns") and not hasattr(draws, "data_vars"):
+        from truepost.io.draws_table import from_columns
+
+        table = draws.reset_index() if hasattr(draws, "index") and any(draws.index.names) else draws
+        draws = from_columns("the table", {str(name): np.asarray(table[name]) for name in table.columns})
+    if hasattr(draws, "data_vars") or isinstance(draws, Mapping):
+        given = getattr(draws, "data_vars", draws)
+        if list(given) != [POSITION] or POSITION in (*names, *layout.names):
+            return _entries_joined(given, layout, names)
+        draws = np.asarray(given[POSITION])
+        if draws.shape[2:] == (layout.size,):
+            return layout.split(draws)
     if hasattr(draws, "dims") and draws.name in layout.names:
         return {draws.name: draws}
     if len(layout.variables) == 1:
         return {layout.names[0]: draws}
-    flat = _numeric("the draws", draws)
+    flat = numeric("the draws", draws)
     if flat.shape[2:] != (layout.size,):
         raise ValueError(
             f"one array for the variables {few(layout.names)} must have shape (chain, draw, {layout.size}); "
@@ -71,7 +77,29 @@ def _by_name(draws: Any, layout: Layout) -> Mapping[str, Any]:
     return layout.split(flat)
 
 
-def _annotations(draws: Any) -> dict[str, Any]:
+def _entries_joined(given: Mapping[str, Any], layout: Layout, names: Collection[str]) -> Mapping[str, Any]:
+    """Keys such as theta[1] and theta[2] become one variable, as a table's headings do.
+
+    Where all are the labels of the model's own entries, or the caller maps them, they stay apart.
+    """
+    apart = [str(key) for key in given if key not in layout.names and re.search(r"[].\d]$", str(key))]
+    if not apart:
+        return given
+    from truepost.io.draws_table import entry_of, from_entries
+
+    scattered = {entry_of(key)[0] for key in apart}
+    labels = {v.label(i) for v in layout.variables if v.name in scattered for i in range(v.size)}
+    wanted = {*layout.names, *names}
+    joined = {name for key in apart if key not in labels and (name := entry_of(key)[0]) in wanted} - {*given}
+    keys = dict.fromkeys(key for key in apart if entry_of(key)[0] in joined and key not in names)
+    if not keys:
+        return given
+    entries = from_entries({key: _aligned(given[key], Variable(key, ())) for key in keys})
+    others = {key: values for key, values in given.items() if key not in keys}
+    return others | {str(name): values for name, values in entries.items()}
+
+
+def annotations_of(draws: Any) -> dict[str, Any]:
     """What xarray holds on each draw beside the variables: coordinates, and the other groups of a tree."""
     if getattr(draws, "parent", None) is not None and draws.name == "posterior":
         draws = draws.parent
@@ -91,36 +119,25 @@ def _check_names(
     for theirs, ours in names.items():
         if theirs not in given and not (ours is None and theirs in annotations):
             raise ValueError(f"names maps {theirs!r}, but the draws hold {few(given)}")
-        if ours is not None and not _in_model(ours, layout):
+        if ours is not None and not in_model(ours, layout):
             raise ValueError(f"names maps to {ours!r}, but the model's variables are {few(layout.names)}")
     targets = [ours for ours in names.values() if ours is not None]
     if len(set(targets)) < len(targets):
         raise ValueError(f"names maps two variables to one: {dict(names)}")
 
 
-def _in_model(name: str, layout: Layout) -> bool:
+def in_model(name: str, layout: Layout) -> bool:
     return name in layout.names or str(name).partition("[")[0] in layout.names
 
 
-def _how_to_map(theirs: str, ours: str) -> str:
+def how_to_map(theirs: str, ours: str) -> str:
     flag = shlex.quote(f"{theirs}={ours}")
     return f"match them with names={{{theirs!r}: {ours!r}}}, or --name {flag} in a command"
 
 
-def _how_to_leave_aside(theirs: Sequence[str]) -> str:
+def how_to_leave_aside(theirs: Sequence[str]) -> str:
     flags = " ".join(f"--name {shlex.quote(f'{name}=')}" for name in theirs[:6])
     return f"names={dict.fromkeys(theirs[:6])}, or {flags} in a command"
-
-
-def _refuse_weights(extras: Mapping[str, Any]) -> None:
-    """Equal weights change nothing. Any others would, so the draws must not be checked without them."""
-    for name, values in extras.items():
-        if is_weight(name, values) and len(np.unique(np.asarray(values), equal_nan=False)) > 1:
-            raise ValueError(
-                f"the draws have unequal weights in {name!r}, and weighted draws cannot be checked; resample "
-                f"them first. If {name!r} holds something else, map it to the model's variable, or leave it "
-                f"aside with {_how_to_leave_aside([name])}"
-            )
 
 
 def _refuse_misnamed(unmatched: Mapping[str, Any], given: Sequence[str], lacking: Sequence[str]) -> None:
@@ -134,8 +151,8 @@ def _refuse_misnamed(unmatched: Mapping[str, Any], given: Sequence[str], lacking
     if suspects:
         raise ValueError(
             f"the draws lack {few(lacking)}, and hold {few(suspects)}, which the model does not have; "
-            f"{_how_to_map(suspects[0], lacking[0])}. To check only the other variables, "
-            f"give {_how_to_leave_aside(suspects)}"
+            f"{how_to_map(suspects[0], lacking[0])}. To check only the other variables, "
+            f"give {how_to_leave_aside(suspects)}"
         )
 
 
@@ -158,7 +175,7 @@ def _gathered(held: Mapping[str, Any], variable: Variable) -> np.ndarray:
     return stacked.reshape(stacked.shape[:2] + variable.shape)
 
 
-def _numeric(name: str, values: Any) -> np.ndarray:
+def numeric(name: str, values: Any) -> np.ndarray:
     try:
         array = np.asarray(np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else values)
     except (TypeError, ValueError) as error:
@@ -176,7 +193,7 @@ def _aligned(values: Any, variable: Variable) -> np.ndarray:
     labelled = hasattr(values, "dims") and hasattr(values, "coords")
     if labelled:
         values = _transposed(values, list(axes.values()))
-    array = _numeric(f"the draws of {variable.name}", values)
+    array = numeric(f"the draws of {variable.name}", values)
     if array.ndim < 2 or [n for n in array.shape[2:] if n != 1] != [variable.shape[axis] for axis in axes]:
         wanted = ", ".join(map(str, ("chain", "draw", *variable.shape)))
         raise ValueError(

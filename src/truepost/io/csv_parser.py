@@ -32,6 +32,7 @@ class Header:
     row: int
     names: list[str]
     first: list[str]
+    first_is_quoted: bool = False  # whether that row starts with a quote
 
     def error(self, row: int, cause: str) -> ValueError:
         return ValueError(f"{self.path}, row {row}: {cause}")
@@ -55,21 +56,25 @@ def normalised(text: str) -> str:
     return re.sub(r'(^|[,;\t|\n]) +"', r'\1"', text) if '"' in text and ' "' in text else text
 
 
-def find_header(path: Path, text: str, fit: Callable[[Header, Sequence[list[str]]], float]) -> Header | None:
+def find_header(
+    path: Path, text: str, fit: Callable[[Header, Sequence[list[str]]], float], delimiters: str = DELIMITERS
+) -> Header | None:
     """The first row that fits perfectly, under any delimiter; or else the best one, unless none fits at all.
 
     `fit` rates a candidate from 0 to 1, given the rows above it.
     """
     top = text[: next(_TWO_MORE_ROWS.finditer(text, MAX_TITLE_CHARACTERS)).end()]
-    best, best_fit = None, 0.0
-    for delimiter in DELIMITERS:
+    best, best_fit, lines = None, 0.0, top.split("\n")
+    for delimiter in delimiters:
         rows: list[tuple[int, list[str]]] = []
         # Under the wrong delimiter, a quote may seem to be left open.
         with suppress(ValueError):
             rows.extend(row for row in split_rows(path, top, delimiter) if any(map(str.strip, row[1])))
         for index, (line, cells) in enumerate(rows[:MAX_TITLE_ROWS]):
-            first = next((below for _, below in rows[index + 1 :] if not COMMENT.match(below[0])), [])
-            header = Header(path, delimiter, line, cells, first)
+            below, first = next(
+                (row for row in rows[index + 1 :] if not COMMENT.match(row[1][0])), (line, [])
+            )
+            header = Header(path, delimiter, line, cells, first, lines[below - 1].startswith('"'))
             if (rating := fit(header, [above for _, above in rows[:index]])) > best_fit:
                 best, best_fit = header, rating
             if best_fit == 1:

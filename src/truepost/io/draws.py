@@ -2,46 +2,71 @@
 
 import json
 import os
-import zipfile
-from collections.abc import Iterable
+import re
+from collections.abc import Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from truepost.io import coda
+from truepost.io.draws_arrays import (
+    MAX_DRAW_BYTES,
+    read_emcee,
+    read_json,
+    read_parquet,
+    read_zip,
+    require_room,
+)
 from truepost.io.draws_csv import read_csv
-from truepost.io.sampler_output import DIVERGING, is_other_run, is_reserved, is_weight
+from truepost.io.sampler_output import DIVERGING, INDEPENDENT, is_other_run, is_reserved, is_weight
 from truepost.io.text import few
 
-MAX_DRAW_BYTES = 4 * 2**30
+FORMATS = (
+    "the formats that are read are ArviZ netCDF and Zarr, .npz, CmdStan CSV, a plain table in CSV or "
+    "Parquet, CODA, emcee's HDF5, and posteriordb's JSON"
+)
 
 _SAMPLE_DIMS = ("chain", "draw")
 
 
-def read_draws(*paths: str | os.PathLike[str]) -> xr.DataTree:
-    """Reads ArviZ netCDF or Zarr, .npz, CmdStan CSV or plain CSV. Each further file adds its chains.
+def read_draws(*paths: str | os.PathLike[str], warmup: int = 0) -> xr.DataTree:
+    """Reads draws from files, each of which is known by its content and adds its chains.
 
-    The tree has the group `posterior`, and `sample_stats` where the files hold the sampler's statistics.
-    Weights are kept, under their own names.
+    Args:
+        paths: ArviZ netCDF or Zarr, .npz, CmdStan CSV, a plain table in CSV or Parquet, the CODA files of
+            JAGS or BUGS, emcee's HDF5, or posteriordb's JSON, zipped or not.
+        warmup: How many draws to drop from the start of each chain, where a file does not mark its warm-up.
+
+    Returns:
+        A tree with the group `posterior`, and `sample_stats` where the files hold the sampler's statistics.
+        Weights and estimates of the log evidence are kept, under their own names.
     """
+    if not isinstance(warmup, Integral) or warmup < 0:
+        raise ValueError(f"warmup must be a whole number, at least 0; got {warmup!r}")
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise ValueError("read_draws takes the paths of one or more files, each as an argument")
     files = [Path(path).expanduser() for path in paths]
     if len({path.resolve() for path in files}) < len(files):
         raise ValueError("a file is named twice, so its chains would count twice")
     parts: list[dict[str, xr.Dataset]] = []
-    for path in files:
+    sources = coda.pair_with_index(files)
+    first = sources[0][0]
+    for path, index in sources:
         room = MAX_DRAW_BYTES - sum(group.nbytes for part in parts for group in part.values())
-        parts.append(_read(path, room))
-        _require_alike(files[0], parts[0]["posterior"], path, parts[-1]["posterior"])
+        parts.append(_read(path, index, room))
+        _require_alike(first, parts[0]["posterior"], path, parts[-1]["posterior"])
         if odd := set(_weights(parts[0].get("sample_stats"))) ^ set(_weights(parts[-1].get("sample_stats"))):
-            raise ValueError(f"only one of {files[0]} and {path} has the weights {few(sorted(odd))}")
+            raise ValueError(f"only one of {first} and {path} has the weights {few(sorted(odd))}")
     groups = [group for group in parts[0] if all(group in part for part in parts)]
-    return xr.DataTree.from_dict({group: _join([part[group] for part in parts]) for group in groups})
+    if warmup and warmup >= (length := parts[0]["posterior"].sizes["draw"]):
+        raise ValueError(f"warmup is {warmup:,}, but a chain has only {length:,} draws")
+    return xr.DataTree.from_dict({group: _join([part[group] for part in parts], warmup) for group in groups})
 
 
-def _read(path: Path, room: int) -> dict[str, xr.Dataset]:
+def _read(path: Path, coda_index: Path | None, room: int) -> dict[str, xr.Dataset]:
     if not (path.is_file() or path.is_dir()):
         raise ValueError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
     try:
@@ -49,22 +74,24 @@ def _read(path: Path, room: int) -> dict[str, xr.Dataset]:
             _refuse_pickles(path)
             return _read_tree(path, room, engine="zarr", consolidated=False)
         with path.open("rb") as file:
-            magic = file.read(4)
-        if magic == b"\x89HDF":
-            return _read_tree(path, room, engine="h5netcdf")
-        if magic in (b"CDF\x01", b"CDF\x02"):
+            start = file.read(256)
+        if start.startswith(b"\x89HDF"):
+            walkers = read_emcee(path, room)
+            return _read_tree(path, room, engine="h5netcdf") if walkers is None else _groups(walkers)
+        if start.startswith((b"CDF\x01", b"CDF\x02")):
             return _read_tree(path, room, engine="scipy")
-        return _groups(_read_npz(path, room) if magic == b"PK\x03\x04" else read_csv(path))
+        if start.startswith(b"PK\x03\x04"):
+            return _groups(read_zip(path, room, FORMATS))
+        if start.startswith(b"PAR1\x15"):
+            return _groups(read_parquet(path, room))
+        if re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*[{[]|{\s*")', start):
+            return _groups(read_json(path, room, FORMATS))
+        return _groups(read_csv(path, FORMATS) if coda_index is None else coda.read_chain(path, coda_index))
     except Exception as error:
         # Each library has its own errors for a damaged file.
         if isinstance(error, ValueError) and str(error).startswith(str(path)):
             raise
-        raise ValueError(f"{path} cannot be read as draws: {error}") from error
-
-
-def _require_room(path: Path, size: int, room: int) -> None:
-    if size > room:
-        raise ValueError(f"{path} unpacks to {size:,} bytes; the limit for all files is {MAX_DRAW_BYTES:,}")
+        raise ValueError(f"{path} cannot be read as draws: {error}; {FORMATS}") from error
 
 
 def _refuse_pickles(folder: Path) -> None:
@@ -90,7 +117,7 @@ def _read_tree(path: Path, room: int, **options: Any) -> dict[str, xr.Dataset]:
         groups = {"posterior": opened.get("/posterior", opened["/"])}
         if not set(_SAMPLE_DIMS) & set(groups["posterior"].dims):
             raise ValueError(
-                f"{path} has no posterior with chain and draw dimensions; it holds {few(opened)}"
+                f"{path} has no posterior with chain and draw dimensions; it holds {few(opened)}; {FORMATS}"
             )
         if "/sample_stats" in opened:
             groups["sample_stats"] = opened["/sample_stats"]
@@ -98,7 +125,7 @@ def _read_tree(path: Path, room: int, **options: Any) -> dict[str, xr.Dataset]:
             is_kept = any(group is kept for kept in groups.values())
             if not is_kept and not is_other_run(name) and (weights := _weights(group)):
                 groups["sample_stats"] = groups.get("sample_stats", xr.Dataset()).assign(weights)
-        _require_room(path, sum(group.nbytes for group in groups.values()), room)
+        require_room(path, sum(group.nbytes for group in groups.values()), room)
         return {name: _indexed(group.compute()) for name, group in groups.items()}
     finally:
         for group in opened.values():
@@ -113,22 +140,6 @@ def _weights(group: xr.Dataset | None) -> dict[str, xr.DataArray]:
 def _indexed(group: xr.Dataset) -> xr.Dataset:
     group = group.assign_coords({dim: group[dim].variable for dim in group.dims if dim in group.coords})
     return group if "chain" in group.dims else group.expand_dims("chain")
-
-
-def _read_npz(path: Path, room: int) -> xr.Dataset:
-    """The largest array says how many chains and draws there are. Arrays of other shapes are kept aside."""
-    with zipfile.ZipFile(path) as archive:
-        _require_room(path, sum(member.file_size for member in archive.infolist()), room)
-    with np.load(path, allow_pickle=False) as archive:
-        arrays = {name: np.asarray(archive[name]) for name in archive.files}
-    counts = max(arrays.values(), key=lambda array: (array.ndim > 1, np.prod(array.shape[:2]))).shape[:2]
-    if len(counts) < 2:
-        raise ValueError(f"{path} holds no array of shape (chain, draw, ...)")
-    variables = {}
-    for name, array in arrays.items():
-        first = _SAMPLE_DIMS if array.shape[:2] == counts else ()
-        variables[name] = ((*first, *(f"{name}_dim_{i}" for i in range(array.ndim - len(first)))), array)
-    return xr.Dataset({name: variable for name, variable in variables.items() if variable[0]})
 
 
 def _groups(columns: xr.Dataset) -> dict[str, xr.Dataset]:
@@ -157,12 +168,15 @@ def _sizes_but_chain(array: xr.DataArray) -> dict[Any, int]:
     return {dim: size for dim, size in array.sizes.items() if dim != "chain"}
 
 
-def _join(parts: Iterable[xr.Dataset]) -> xr.Dataset:
+def _join(parts: Sequence[xr.Dataset], warmup: int) -> xr.Dataset:
     joined, *rest = (part.drop_vars(_SAMPLE_DIMS, errors="ignore") for part in parts)
     if rest:
         joined = xr.concat(
             [joined, *rest], "chain", data_vars="minimal", coords="minimal", compat="equals", join="exact"
         )
+    joined = joined.isel(draw=slice(warmup, None), missing_dims="ignore")
+    if not all(part.attrs.get(INDEPENDENT) for part in parts):
+        joined.attrs = {name: value for name, value in joined.attrs.items() if name != INDEPENDENT}
     return joined.assign_coords(
         {dim: np.arange(joined.sizes[dim]) for dim in _SAMPLE_DIMS if dim in joined.dims}
     )

@@ -2,38 +2,38 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise, product
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from truepost.io.csv_parser import COMMENT, Header, find_header, normalised
+from truepost.io.csv_parser import COMMENT, DELIMITERS, Header, find_header, normalised
+from truepost.io.draws_table import COUNTERS, from_columns
 from truepost.io.numbers import MISSING, has_value, is_number, parse_numbers
 from truepost.io.rows import read_rows
-from truepost.io.text import few, read_text
+from truepost.io.sampler_output import INDEPENDENT
+from truepost.io.text import read_text
 
 MAX_CSV_BYTES = 2**30
 
-_CHAIN = (".chain", "chain", "chain__")
-_DRAW = (".iteration", "iteration", "iter__", "iter", "draw", ".draw", "draw__")
-_ROW_NAMES = ("", "unnamed: 0")
 _FLAGS = {"true": 1.0, "false": 0.0}
-# theta[1,2] from R and ArviZ, theta.1.2 from CmdStan, and theta.1.2. from R's data.frame.
-_BRACKETED = re.compile(r"(.+?)\s*\[(.+)\]")
-_DOTTED = re.compile(r"(.+?)\.(\d+(?:\.\d+)*)\.?")
+# CmdStan's methods that draw independently from a fitted distribution.
+_APPROXIMATIONS = ("pathfinder", "variational", "laplace")
 
 
-def read_csv(path: Path) -> xr.Dataset:
-    text = normalised(read_text(path, MAX_CSV_BYTES, advice="draws must be netCDF, Zarr, .npz or CSV"))
-    if (header := find_header(path, text, _fit)) is None:
-        raise ValueError(f"{path} holds no draws: it needs a row of names, then rows of numbers")
-    header = replace(header, names=_names(header.names, header.delimiter))
+def read_csv(path: Path, formats: str) -> xr.Dataset:
+    """`formats` ends the message for a file that is no table."""
+    text = normalised(read_text(path, MAX_CSV_BYTES, advice=formats))
+    if (header := find_header(path, text, _fit, DELIMITERS + " ")) is None:
+        raise ValueError(
+            f"{path} holds no draws: a table needs a row of names, then rows of numbers; {formats}"
+        )
+    header = replace(header, names=_headings(header))
     if repeated := [name for name, count in Counter(header.names).items() if count > 1 and name]:
         raise header.error(header.row, f"more than one column is headed {repeated[0]!r}")
     start, end = header.end(text), len(text)
@@ -46,10 +46,10 @@ def read_csv(path: Path) -> xr.Dataset:
     rows = read_rows(header, text[start:end], numeric, textual, full_rows=True)
     values = dict(zip(numeric, rows.numbers, strict=True))
     values |= {p: _from_text(header, rows.lines, p, rows.texts[p]) for p in textual}
-    columns = {name: values[p] for p, name in enumerate(header.names) if name.lower() not in _ROW_NAMES}
-
-    order = _rows_by_chain(path, columns, np.asarray(rows.lines))
-    return _dataset({name: v for name, v in columns.items() if name.lower() not in _CHAIN + _DRAW}, order)
+    draws = from_columns(
+        path, {name: values[p] for p, name in enumerate(header.names)}, np.asarray(rows.lines)
+    )
+    return draws.assign_attrs({INDEPENDENT: 1}) if settings.get("method") in _APPROXIMATIONS else draws
 
 
 def _fit(header: Header, above: Sequence[list[str]]) -> float:
@@ -59,10 +59,12 @@ def _fit(header: Header, above: Sequence[list[str]]) -> float:
     # One row of numbers may belong to a title, but two in a row are draws.
     if any(_is_numbers(upper) and _is_numbers(lower) for upper, lower in pairwise(above)):
         return 0
-    width = len(_names(header.names, header.delimiter))
+    width = len(_headings(header))
     is_as_wide = len(header.first) >= width and not any(map(str.strip, header.first[width:]))
-    others = "[;\t|]" if width > 1 else "[,;\t|]"
+    others = "[;\t|]" if width > 1 and header.delimiter != " " else "[,;\t|]"
     is_split = not re.search(rf"\d{others}|{others}-?\d", " ".join(header.first))
+    if header.delimiter == " " and not (is_as_wide and is_split):  # or any sentence could be a header
+        return 0
     return (1 + 2 * is_as_wide + 2 * is_split + (width > 1)) / 6
 
 
@@ -71,15 +73,20 @@ def _is_numbers(cells: list[str]) -> bool:
     return bool(filled) and not COMMENT.match(cells[0]) and 2 * sum(map(has_value, filled)) >= len(filled)
 
 
-def _names(cells: list[str], delimiter: str) -> list[str]:
-    """Unquoted, x[1,2] comes in two cells."""
+def _headings(header: Header) -> list[str]:
+    """Unquoted, x[1,2] comes in two cells. R's write.table gives its row names no heading."""
     names: list[str] = []
-    for cell in cells:
+    for cell in header.names:
         if names and names[-1].count("[") > names[-1].count("]"):
-            names[-1] += delimiter + cell.strip()
+            names[-1] += header.delimiter + cell.strip()
         else:
             names.append(cell.strip())
-    return names
+    first = [cell.strip() for cell in header.first]
+    if len(first) != len(names) + 1 or not first[-1]:
+        return names
+    # A header that lacks its last name must not shift the others. So the first cell must be no draw's value.
+    is_name = header.first_is_quoted or (first[0] == "1" and names[0].lower() not in COUNTERS)
+    return ["", *names] if is_name else names
 
 
 def _stan_draws(path: Path, text: str, start: int, settings: dict[str, str]) -> tuple[int, int]:
@@ -115,91 +122,3 @@ def _from_text(header: Header, rows: Sequence[int], position: int, column: Seque
     if 2 * sum(map(is_number, filled)) >= len(filled):
         return parse_numbers(column, header.delimiter, None, lambda i: header.place(rows[i], position))
     return np.array(column, dtype=object)
-
-
-def _rows_by_chain(path: Path, columns: dict[str, np.ndarray], lines: np.ndarray) -> np.ndarray:
-    """(chain, draw): the row that holds each draw."""
-    by_case = {name.lower(): name for name in columns}
-    keys = []
-    for words, default in ((_CHAIN, np.zeros(len(lines))), (_DRAW, np.arange(len(lines)))):
-        name = next((by_case[word] for word in words if word in by_case), None)
-        key = default if name is None else columns[name]
-        if key.dtype.kind == "f" and np.isnan(key).any():
-            raise ValueError(f"{path}, row {lines[np.isnan(key).argmax()]}, column {name!r} is empty")
-        keys.append(key)
-    chain, draw = keys
-    labels, chain, lengths = np.unique(chain, return_inverse=True, return_counts=True)
-    if len(set(lengths)) > 1:
-        raise ValueError(f"{path}: its {len(labels)} chains differ in length: {few(lengths.tolist())} draws")
-    rows = np.lexsort((np.arange(len(lines)) if draw.dtype == object else draw, chain)).reshape(
-        len(labels), -1
-    )
-    for c, d in np.argwhere(draw[rows[:, 1:]] == draw[rows[:, :-1]])[:1]:
-        raise ValueError(
-            f"{path}: rows {lines[rows[c, d]]} and {lines[rows[c, d + 1]]} hold the same draw of one chain; "
-            "a draw is one row, with a column for each entry and a `chain` column for several chains"
-        )
-    return rows
-
-
-def _dataset(columns: dict[str, np.ndarray], rows: np.ndarray) -> xr.Dataset:
-    entries: dict[str, dict[tuple[str, ...], str]] = defaultdict(dict)
-    for heading in columns:
-        name, index = _entry(heading)
-        entries[name][index] = heading
-
-    variables = {}
-    for name, headings in entries.items():
-        axes = [list(dict.fromkeys(labels)) for labels in zip(*headings, strict=False)]
-        if len(set(map(len, headings))) > 1 or math.prod(map(len, axes)) != len(headings):
-            # Entries that fill no array stay apart, and matter only if the model names their variable.
-            for index, heading in headings.items():
-                apart = f"{name}[{', '.join(index)}]" if index else name
-                variables[apart] = xr.DataArray(columns[heading][rows], dims=("chain", "draw"))
-        else:
-            variables[name] = _array(name, axes, headings, columns, rows)
-    return xr.Dataset(variables)
-
-
-def _entry(heading: str) -> tuple[str, tuple[str, ...]]:
-    """The variable's name, and the entry's index as written."""
-    if bracketed := _BRACKETED.fullmatch(heading):
-        return bracketed[1], tuple(part.strip() for part in re.split(r",|\]\[", bracketed[2]))
-    if dotted := _DOTTED.fullmatch(heading):
-        return dotted[1], tuple(dotted[2].split("."))
-    return heading, ()
-
-
-def _axis(texts: list[str]) -> dict[str, Any]:
-    """Each index as written, with its label, in order. A count from 1 becomes one from 0."""
-    with suppress(ValueError):
-        numbers = sorted(map(int, texts))
-        if numbers[0] in (0, 1) and numbers == list(range(numbers[0], numbers[0] + len(texts))):
-            return {text: position for position, text in enumerate(sorted(texts, key=int))}
-        return {text: int(text) for text in texts}
-    with suppress(ValueError):
-        return {text: float(text) for text in texts}
-    return {text: text for text in texts}
-
-
-def _array(
-    name: str,
-    indices: list[list[str]],
-    headings: dict[tuple[str, ...], str],
-    columns: dict[str, np.ndarray],
-    rows: np.ndarray,
-) -> xr.DataArray:
-    axes = [_axis(texts) for texts in indices]
-    stacked = np.stack([columns[headings[index]] for index in product(*axes)], axis=-1)
-    in_order = (np.diff(rows.ravel()) > 0).all()
-    values = (stacked if in_order else stacked[rows]).reshape(*rows.shape, *map(len, axes))
-
-    # Stan has no labels. In other files a count may be the model's labels, so align needs it as written.
-    heading = next(iter(headings.values()))
-    is_stans = "lp__" in columns or heading[-1].isdigit()
-    coords = {}
-    for number, (axis, texts) in enumerate(zip(axes, indices, strict=True)):
-        dim, labels = f"{name}_dim_{number}", list(axis.values())
-        may_be_labels = all(map(str.isdecimal, texts)) and not (is_stans and texts == list(axis))
-        coords[dim] = (dim, labels, {"headings": list(map(int, texts))} if may_be_labels else {})
-    return xr.DataArray(values, coords, ("chain", "draw", *coords))

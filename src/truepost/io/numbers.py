@@ -20,7 +20,7 @@ _NUMBER = {
 }
 _BARE = {mark: re.compile(rf"-?[0-9]+(?:[{mark}][0-9]+)?(?:e[+-]?[0-9]+)?") for mark in ".,"}
 # The mark that goes without saying beside each delimiter.
-USUAL_MARK = {",": ".", "\t": ".", "|": ".", ";": ","}
+USUAL_MARK = {",": ".", "\t": ".", "|": ".", " ": ".", ";": ","}
 
 
 def _parse_number(cell: str, mark: str) -> float | None:

@@ -1,16 +1,20 @@
-"""What samplers write beside a model's variables, known by its name: statistics, transforms and weights."""
+"""What samplers write beside a model's variables, known by name: statistics, weights and the like."""
 
 import re
 from typing import Any
 
 import numpy as np
 
-DIVERGING = ("diverging", "divergent__", "divergent")
+DIVERGING = ("diverging", "divergent__", "divergent", "numerical_error")
+# The flat vector of a sampler that names no variables.
+POSITION = "position"
+# The attribute of a posterior group whose draws are independent.
+INDEPENDENT = "independent_draws"
 
 _STATISTIC = re.compile(
-    r"lp|lprior|deviance|(log|ln)(p|l|prob|probability|post|posterior|density|prior|lik|like|likelihood)"
-    r"|(potential)?energy(error)?|(is)?accept(ed|ance)?(rate|prob|stat|ratio|fraction)?|diverg(ing|ent)"
-    r"|stepsize|(tree)?depth|(n|num)(steps|leapfrog)|chain|draw|iter|iteration"
+    r"lp|lprior|deviance|(log|ln)(p|l|prob|probability|post|posterior|density|prior|lik|like|likelihood|joint)"
+    r"|(potential|(max)?hamiltonian)?energy(error)?|(is)?accept(ed|ance)?(rate|prob|stat|ratio|fraction)?"
+    r"|diverg(ing|ent)|(nom)?stepsize|(tree)?depth|(n|num)(steps|leapfrog)|chain|draw|iter|iteration"
 )
 # PyMC names a variable on its unconstrained scale after the transform: sigma_log__.
 _TRANSFORMED = re.compile(
@@ -22,6 +26,7 @@ _QUALIFIER = (
 _WEIGHT = re.compile(
     rf"{_QUALIFIER}*(weights?|wg?ts?){_QUALIFIER}*|(log|ln|l|i|logi)ws?|(log|importance)+ratios?"
 )
+_LOG_EVIDENCE = re.compile(r"(log|ln)(z|evidence|marginallikelihood)(?P<error>err(or)?|se|sd)?")
 
 
 def _letters(name: str) -> str:
@@ -47,7 +52,7 @@ def is_reserved(name: str) -> bool:
 
 def is_statistic(name: str) -> bool:
     """Whether this describes the sampler's run, if the model has no variable of this name."""
-    return is_reserved(name) or _STATISTIC.fullmatch(_letters(name)) is not None
+    return is_reserved(name) or bool(_STATISTIC.fullmatch(_letters(name)) or evidence_role(name))
 
 
 def is_weight(name: str, values: Any) -> bool:
@@ -59,3 +64,12 @@ def is_weight(name: str, values: Any) -> bool:
     if any(length > 1 for length in array.shape[2:]):
         return False
     return name != "w" or (array.dtype.kind in "fiu" and not (array < 0).any())
+
+
+def weight_role(name: str) -> str:
+    return "log_weights" if re.search(r"log|ln|^lws?$", _letters(name)) else "weights"
+
+
+def evidence_role(name: str) -> str | None:
+    match = _LOG_EVIDENCE.fullmatch(_letters(name))
+    return match and "log_evidence" + "_se" * bool(match["error"])

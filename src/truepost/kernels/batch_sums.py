@@ -8,16 +8,17 @@ from truepost.layout import Array, Indices
 
 
 @kernel
-def add_rows(rows: Array, batch: Indices, sums: Array) -> None:
-    """np.add.at(sums, batch, rows)"""
+def add_rows(rows: Array, weights: Array, batch: Indices, sums: Array) -> None:
+    """np.add.at(sums, batch, weights[:, None] * rows)"""
     for row in range(len(rows)):
         for i in range(rows.shape[1]):
-            sums[batch[row], i] += rows[row, i]
+            sums[batch[row], i] += weights[row] * rows[row, i]
 
 
 @kernel
 def add_powers(
     block: Array,
+    weights: Array,
     centre: Array,
     inverse_scale: Array,
     offsets: Indices,
@@ -28,34 +29,36 @@ def add_powers(
 ) -> Array:
     """Adds x, x², |x|, x|x|, x[i]·x[i + offset] and the products of `pairs` to the sums of each row's batch.
 
-    x is the standardised row. `peak` keeps the largest |x|. Returns each row's sum of squares.
+    x is the standardised row, and each term is multiplied by its weight. `peak` keeps the largest |x|.
+    Returns each row's sum of squares.
     """
     size = block.shape[1]
-    x, squares = np.zeros(size + 3), np.empty(len(block))
+    x, wx, squares = np.zeros(size + 3), np.empty(size), np.empty(len(block))
     for row in range(len(block)):
-        values, out = block[row], sums[batch[row]]
+        values, w, out = block[row], weights[row], sums[batch[row]]
         linear, square = out[:size], out[size : 2 * size]
         absolute, signed_square = out[2 * size : 3 * size], out[3 * size : 4 * size]
         # Short loops over few arrays are the ones that the compiler vectorises.
         for i in range(size):
             x[i] = (values[i] - centre[i]) * inverse_scale[i]
+            wx[i] = w * x[i]
         for i in range(size):
-            linear[i] += x[i]
-            square[i] += x[i] * x[i]
+            linear[i] += wx[i]
+            square[i] += wx[i] * x[i]
         for i in range(size):
-            absolute[i] += abs(x[i])
-            signed_square[i] += x[i] * abs(x[i])
+            absolute[i] += abs(wx[i])
+            signed_square[i] += wx[i] * abs(x[i])
             peak[i] = max(peak[i], abs(x[i]))
         start = 4 * size
         for offset in offsets:
             products, later = out[start:], x[offset:]
             for i in range(size - offset):
-                products[i] += x[i] * later[i]
+                products[i] += wx[i] * later[i]
             start += size - offset
         if pairs.shape[1]:
             products = out[start:]
             for i in range(pairs.shape[1]):
-                products[i] += x[pairs[0, i]] * x[pairs[1, i]]
+                products[i] += wx[pairs[0, i]] * x[pairs[1, i]]
         total = 0.0
         for quarter in range(len(x) // 4):
             i = 4 * quarter

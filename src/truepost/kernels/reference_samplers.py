@@ -138,3 +138,37 @@ def autoregress(noise: Array, rho: float) -> Array:
             for i in range(len(now)):
                 now[i] = rho * before[i] + fresh * now[i]
     return noise
+
+
+@kernel
+def nested_sampling(
+    live: Array, dead: Array, likelihood: Array, centre: Array, prior_sd: float, rng: Generator
+) -> int:
+    """Skilling's (2006), for a prior N(0, prior_sd² I) and a likelihood of this precision and centre.
+
+    `live` starts as draws from the prior. The worst one joins `dead`, and is replaced by Metropolis steps
+    from another, until those left hold a hundredth of the evidence. Returns the number of dead points.
+    """
+    count, size = live.shape
+    levels = np.array([log_density(x - centre, likelihood, 0.0) for x in live])
+    evidence, step, new, offset = -np.inf, 1.0, np.empty(size), np.empty(size)
+    for t in range(len(dead)):
+        if levels.max() - t / count < evidence + np.log(0.01):
+            return t
+        worst = levels.argmin()
+        dead[t], floor = live[worst], levels[worst]
+        evidence = np.logaddexp(evidence, floor - t / count - np.log(count))
+        start = (worst + rng.integers(1, count)) % count
+        live[worst], levels[worst] = live[start], levels[start]
+        x, moves, steps = live[worst], 0, 20 + 10 * size
+        for _ in range(steps):
+            log_ratio = 0.0
+            for i in range(size):
+                new[i] = x[i] + step * rng.standard_normal()
+                offset[i] = new[i] - centre[i]
+                log_ratio += (x[i] ** 2 - new[i] ** 2) / (2 * prior_sd**2)
+            level = log_density(offset, likelihood, 0.0)
+            if level > floor and -rng.standard_exponential() < log_ratio:
+                x[:], levels[worst], moves = new, level, moves + 1
+        step *= np.exp((moves / steps - 0.3) / 5)
+    return len(dead)

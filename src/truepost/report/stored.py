@@ -15,7 +15,8 @@ from truepost.report.folder import JSON_FILE
 from truepost.results import Diagnostics, Result
 from truepost.results.model_summary import ModelSummary
 
-FORMAT_VERSION = 2
+# Version 3 adds `allow_bias` and three diagnostics, whose defaults hold for earlier files.
+FORMAT_VERSION = 3
 MAX_RESULTS_BYTES = 2**30
 
 

@@ -31,6 +31,10 @@ _METHODS = {
         "failure on a fresh one, so that a right sampler fails with probability alpha² at most; the figures "
         "show the last round."
     ),
+    "allow_bias": (
+        "Where bias is allowed, the verdict is fail only if the error of a mean, an sd or a correlation is "
+        "proved to exceed the tolerance, and pass if all are proved to be within it."
+    ),
     "model": (
         "The posterior of the PyMC model is read from its graph and held against the closed form of the "
         "model statement, at several values of any unknown noise sds. Nothing is sampled."
@@ -85,7 +89,8 @@ def report_page(results: Sequence[Result], command: str | None) -> Page:
         elements.append(result.verdict_box(heading if len(shown) > 1 else None))
     subjects = dict.fromkeys(result.subject for result in shown)
     title = _TITLES[results[0].subject if len({result.subject for result in results}) == 1 else "draws"]
-    methods = [Heading("Method"), *(Paragraph(_METHODS[subject]) for subject in subjects)]
+    topics = [*subjects, *["allow_bias"] * any(result.allow_bias for result in shown)]
+    methods = [Heading("Method"), *(Paragraph(_METHODS[topic]) for topic in topics)]
     return Page(title, [*elements, *sections, *methods, *_reproduction(shown, command)])
 
 
@@ -105,8 +110,13 @@ def _section(result: Result) -> Iterator[Element]:
         yield cells_table(result.cells)
     if (diagnostics := result.diagnostics) is not None:
         seen = f"the {diagnostics.entries:,} entries that mix worst" if diagnostics.entries else "all entries"
-        yield Heading("ArviZ's diagnostics", 3)
-        yield Paragraph(f"The worst over {seen}. They take no part in the verdict.")
+        seen += f", in the first {diagnostics.draws:,} draws of each chain" if diagnostics.draws else ""
+        if diagnostics.ess_weights is None:
+            yield Heading("ArviZ's diagnostics", 3)
+            yield Paragraph(f"The worst over {seen}. They take no part in the verdict.")
+        else:
+            yield Heading("The weights", 3)
+            yield Paragraph("Every average is weighted. Above a Pareto k of 0.7, none can be relied on.")
         yield diagnostics_table(diagnostics)
 
 

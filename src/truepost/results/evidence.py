@@ -78,7 +78,9 @@ class Evidence:
 class Diagnostics:
     """ArviZ's diagnostics, the worst over all entries. They take no part in the verdict.
 
-    Where there are very many entries, they cover only so many `entries`: those that mix worst.
+    Where there are very many entries, they cover only so many `entries`: those that mix worst. Of a run
+    that came in pieces they cover the first, of so many `draws` a chain; but all its divergences count.
+    Weighted draws have only the last two: Kish's ESS, and the shape of the largest weights' tail.
     """
 
     r_hat: float | None
@@ -86,6 +88,9 @@ class Diagnostics:
     ess_tail: float | None
     divergences: int | None
     entries: int | None = None
+    draws: int | None = None
+    ess_weights: float | None = None
+    pareto_k: float | None = None
 
 
 @dataclass(frozen=True)

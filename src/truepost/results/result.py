@@ -26,6 +26,10 @@ _OF_DRAWS = {
     "fail": "contradict the exact posterior",
     "inconclusive": "are not enough for a verdict",
 }
+_OF_BIASED_DRAWS = _OF_DRAWS | {
+    "pass": "are within the tolerance of the exact posterior",
+    "fail": "are not within the tolerance of the exact posterior",
+}
 _OF_MODEL = {
     "pass": "The model has the posterior of the model statement. No draws were judged.",
     "fail": "The fault is in the model: its log density is not that of the model statement.",
@@ -91,6 +95,7 @@ class Result:
     `draws_needed` is about how many draws a chain would settle an inconclusive verdict.
     `evidence` is None where no draws could be judged, as after a model fault.
     `coverage` says which variables and moments the verdict speaks for, and `subject` what was judged.
+    With `allow_bias`, errors within the tolerance were no ground to fail.
 
     An audit words its own `summary`. That of a kernel has `cells`, one for each target and step size, and
     that of a sampler has `parts`, one result for each target.
@@ -111,6 +116,7 @@ class Result:
     summary: str | None = None
     cells: tuple[AuditCell, ...] = ()
     parts: tuple["Result", ...] = ()
+    allow_bias: bool = False
     diagnose: Callable[[], Diagnostics] | None = field(default=None, repr=False)
 
     @cached_property
@@ -155,7 +161,7 @@ class Result:
             chains = f"{self.evidence.chains} chain{'s' * (self.evidence.chains != 1)}"
             draws += f" ({chains} of {self.evidence.draws:,})"
         draws += f" from {self.run.sampler}" if self.run else ""
-        grounds = f"{draws} {_OF_DRAWS[self.verdict]}."
+        grounds = f"{draws} {(_OF_BIASED_DRAWS if self.allow_bias else _OF_DRAWS)[self.verdict]}."
         if (bound := self.printed_bound) is not None:
             percent = float(100 * bound)
             unit, first, second = (

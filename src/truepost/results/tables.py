@@ -62,8 +62,11 @@ def diagnostics_table(diagnostics: Diagnostics) -> TextTable:
         "largest R-hat": (diagnostics.r_hat, ".3f"),
         "smallest bulk ESS": (diagnostics.ess_bulk, ",.0f"),
         "smallest tail ESS": (diagnostics.ess_tail, ",.0f"),
-        "divergences": (diagnostics.divergences, ","),
     }
+    if diagnostics.ess_weights is not None:
+        columns = {"ESS of the weights": (diagnostics.ess_weights, ",.0f")}
+        columns["Pareto k"] = (diagnostics.pareto_k, ".2f")
+    columns["divergences"] = (diagnostics.divergences, ",")
     return TextTable(list(columns), [[_number(*column) for column in columns.values()]], text_columns=0)
 
 

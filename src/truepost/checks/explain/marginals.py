@@ -100,10 +100,12 @@ def outliers(summary: Summary, rejections: list[Rejection], original: Draws) -> 
         worst = max(far, key=lambda r: r.value)
         values = original.entries(np.array([worst.subject]))[..., 0] - summary.exact.flat_mean[worst.subject]
         chain, draw = np.unravel_index(np.abs(values).argmax(), values.shape)
-        hint = "; was the warm-up left in?" if draw < original.length / 20 else ""
+        is_here = summary.tally.early_scores.peak[worst.subject] == worst.value  # and not in a later piece
+        which = f"draw {draw} of chain {chain}" if is_here else "a draw"
+        hint = "; was the warm-up left in?" if is_here and draw < original.length / 20 else ""
         label = summary.exact.layout.label(worst.subject)
-        message = f"{label}: draw {draw} of chain {chain} lies {rough(worst.value)} sd from the mean{hint}"
-        yield Explanation(worst.value**2 / summary.draws.total, message, "outlier", worst.p_value)
+        message = f"{label}: {which} lies {rough(worst.value)} sd from the mean{hint}"
+        yield Explanation(worst.value**2 / summary.tally.total, message, "outlier", worst.p_value)
 
 
 def _visible(named: list[Rejection], error: Array, se: Array) -> list[Rejection]:

@@ -77,7 +77,7 @@ def _shares(summary: Summary, index: int) -> Array:
 
 
 def _missed(summary: Summary, index: int) -> np.ndarray:
-    return (_shares(summary, index) < TAIL_LEVELS / 5) & (TAIL_LEVELS * summary.draws.total >= 30)
+    return (_shares(summary, index) < TAIL_LEVELS / 5) & (TAIL_LEVELS * summary.tally.effective >= 30)
 
 
 def _worst_tail(summary: Summary, index: int, verb: str = "are") -> str:

@@ -16,6 +16,7 @@ from truepost.studies.power import samplers
 from truepost.studies.power.chains import Chains
 from truepost.studies.power.samplers import hamiltonian, langevin
 from truepost.studies.power.targets import nuts
+from truepost.studies.power.weighted import Drawn, Problem, importance
 
 Simulator = Callable[[Posterior, np.random.Generator], Array]
 Change = Callable[[Array, np.random.Generator], Array]
@@ -25,6 +26,7 @@ USUAL = Chains()
 _LONG_SLICE = partial(
     samplers.markov_chains, sampler=reference_samplers.slice_sampler, chains=1, draws=10_000
 )
+_PROBLEMS = {"2-D": Problem(2, 10), "3-D with a strong prior": Problem(3, 0.5), "8-D": Problem(8, 3)}
 _MIDDLE = 100  # x[25, east] of tracking
 
 
@@ -35,8 +37,8 @@ class Case:
     group: str
     name: str
     expect: Expectation
-    target: str | int
-    simulate: Simulator
+    target: str | int | Problem
+    simulate: Callable[[Posterior, np.random.Generator], Array | Drawn]
     share: float = 1
     peer_share: float = 0.2
 
@@ -54,9 +56,11 @@ def cases() -> dict[str, Case]:
         _real(),
         _families(),
         _stored(),
+        _weighted(),
+        _within_tolerance(),
         _past_the_limits(),
     )
-    groups = *right, _planted(), _broken(), _never_a_pass()
+    groups = *right, _planted(), _broken(), _wrong_weights(), _never_a_pass()
     return {case.key: case for group in groups for case in group}
 
 
@@ -146,6 +150,66 @@ def _stored() -> Iterator[Case]:
 
     for name, store in (("float32", lambda x, _: x.astype(np.float32)), ("six digits", six_digits)):
         yield Case("stored", f"tracking, {name}", "no fail", "tracking", _then(store), 0.2, 0.2)
+
+
+def _weighted() -> Iterator[Case]:
+    case = partial(Case, "weighted", expect="no fail", share=0.5, peer_share=0)
+    four, one = Chains(0), Chains(0, 1, 4000)
+    proposals: dict[str, tuple[str | int, dict[str, Any]]] = {
+        "3-D, a Student-t": (3, {"mixing": four, "scale": 1, "df": 5}),
+        "10-D, a Student-t, one chain of 4,000": (10, {"mixing": one, "scale": 1.2, "df": 5}),
+        "10-D, a normal 50% too wide": (10, {"mixing": four, "scale": 1.5}),
+        "3-D, a normal 15% too narrow": (3, {"mixing": four, "scale": 0.85}),
+        "1-D, a normal 30% too narrow": (1, {"mixing": four, "scale": 0.7}),
+        "2-D, a normal 1 sd off": (2, {"mixing": one, "scale": 1, "shift": 1}),
+        "5-D, tempered chains at autocorrelation 0.9": (5, {"mixing": Chains(0.9), "scale": 1.3}),
+        "line-conjugate, a normal 30% too wide": ("line-conjugate", {"mixing": four, "scale": 1.3}),
+    }
+    for name, (target, proposal) in proposals.items():
+        yield case(f"importance sampling, {name}", target=target, simulate=partial(importance, **proposal))
+    for name, problem in _PROBLEMS.items():
+        of = partial(case, target=problem, share=0.5 if problem.size < 8 else 0.2)
+        yield of(f"SMC, {name}, 4 x 1,000", simulate=partial(problem.smc, chains=4, particles=1000))
+        yield of(f"SMC, {name}, 1 x 4,000", simulate=partial(problem.smc, chains=1, particles=4000))
+        nested = partial(problem.nested, chains=1, live=400)
+        yield of(f"nested sampling, {name}, 400 live points", simulate=nested)
+        yield of(f"nested sampling, {name}, the same shuffled", simulate=partial(_shuffled, simulate=nested))
+        yield of(f"nested sampling, {name}, 4 x 100", simulate=partial(problem.nested, chains=4, live=100))
+
+
+def _within_tolerance() -> Iterator[Case]:
+    case = partial(Case, "bias allowed", expect="no fail", share=0.5, peer_share=0)
+    slow = Chains(0.9)
+    errors: dict[str, tuple[int, Simulator]] = {
+        "every mean off by 0.2 sd": (5, partial(USUAL.shifted, by=0.2)),
+        "every sd 20% low": (5, partial(USUAL.scaled, by=0.8)),
+        "every sd 20% high": (5, partial(USUAL.scaled, by=1.2)),
+        "one mean off by 0.2 sd, autocorrelation 0.9": (1, partial(slow.shifted, by=0.2)),
+        "one sd 20% low, autocorrelation 0.9": (1, partial(slow.scaled, by=0.8)),
+    }
+    for name, (size, simulate) in errors.items():
+        yield case(f"{size}-D, {name}", target=size, simulate=_told(simulate, allow_bias=True, tolerance=0.2))
+
+
+def _wrong_weights() -> Iterator[Case]:
+    case = partial(Case, "wrong weights", expect="fail", share=0.2, peer_share=0)
+    problem = _PROBLEMS["2-D"]
+    smc = partial(problem.smc, chains=4, particles=1000)
+
+    def changed(exact: Posterior, rng: np.random.Generator, **by: Callable[[Array], Array]) -> Drawn:
+        draws, told = smc(exact, rng)
+        return draws, told | {name: change(told[name]) for name, change in by.items()}
+
+    def flattened(exact: Posterior, rng: np.random.Generator) -> Drawn:
+        draws, told = importance(exact, rng, Chains(0), scale=1.5)
+        return draws, {"log_weights": 0.8 * told["log_weights"]}
+
+    yield case("importance sampling, 3-D, the weights raised to the power 0.8", target=3, simulate=flattened)
+    yield case("SMC, 2-D, tempering stops at 0.8", target=problem, simulate=partial(smc, power=0.8))
+    lacking = partial(changed, log_evidence=lambda estimates: estimates + np.log(2 * np.pi) / 2)
+    yield case("SMC, 2-D, the evidence lacks one factor √(2π)", target=problem, simulate=lacking)
+    nested = partial(problem.nested, chains=1, live=400, shrinkage=1.25)
+    yield case("nested sampling, 2-D, the volumes shrink 25% too fast", target=problem, simulate=nested)
 
 
 def _planted() -> Iterator[Case]:
@@ -243,6 +307,17 @@ def _never_a_pass() -> Iterator[Case]:
     for name, spoil in spoilers.items():
         yield Case("never a pass", f"2-D, {name}", "no pass", 2, _then(spoil), share=0.2)
 
+    beyond = _told(partial(USUAL.scaled, by=np.array([1.22, 1])), allow_bias=True, tolerance=0.2)
+    yield Case(
+        "never a pass",
+        "2-D, bias allowed, one sd 22% high at a tolerance of 0.2",
+        "no pass",
+        2,
+        beyond,
+        0.5,
+        0,
+    )
+
     # The standard error of each mean is about 0.0125 sd.
     for name, shift in ("every mean", np.full(3, 0.125)), ("one mean", np.array([0, 0.125, 0])):
         yield Case(
@@ -257,6 +332,16 @@ def _never_a_pass() -> Iterator[Case]:
 
 def _then(change: Change, simulate: Simulator = USUAL.right) -> Simulator:
     return lambda exact, rng: change(simulate(exact, rng), rng)
+
+
+def _told(simulate: Simulator, **options: Any) -> Callable[[Posterior, np.random.Generator], Drawn]:
+    return lambda exact, rng: (simulate(exact, rng), options)
+
+
+def _shuffled(exact: Posterior, rng: np.random.Generator, simulate: Callable[..., Drawn]) -> Drawn:
+    draws, told = simulate(exact, rng)
+    order = rng.permutation(draws.shape[1])
+    return draws[:, order], told | {"log_weights": told["log_weights"][:, order]}
 
 
 def _markov(sampler: Callable[..., None], chains: int = 4, draws: int = 1000) -> Simulator:

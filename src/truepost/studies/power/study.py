@@ -124,14 +124,15 @@ def count_verdicts(key: str, seed: int, start: int, stop: int, with_peer: int) -
     counts: Counter[str] = Counter()
     findings: Counter[str] = Counter()
     for repeat in range(start, stop):
-        flat = case.simulate(exact, np.random.default_rng(derive_seed(seed, key, repeat)))
+        drawn = case.simulate(exact, np.random.default_rng(derive_seed(seed, key, repeat)))
+        flat, told = drawn if isinstance(drawn, tuple) else (drawn, {})
         draws = exact.layout.split(flat)
-        result = check(draws, exact, ALPHA)
+        result = check(draws, exact, ALPHA, **told)
         counts.update(["repeats", result.verdict])
         if result.verdict == "fail":
             findings[result.findings[0].message] += 1
             if case.expect == "no fail":
-                counts["strict"] += check(draws, exact, STRICT_ALPHA).verdict == "fail"
+                counts["strict"] += check(draws, exact, STRICT_ALPHA, **told).verdict == "fail"
         with warnings.catch_warnings(action="ignore"):  # the peers warn of degenerate draws
             if with_peer:
                 counts.update(rtol=int(rtol_check(flat, exact)), rtol_repeats=1)

@@ -14,6 +14,7 @@ from truepost.models.trajectory import Trajectory
 from truepost.posterior.base import Posterior
 from truepost.posterior.gaussian import Gaussian
 from truepost.posterior.independent import Independent
+from truepost.studies.power.weighted import Problem
 
 # Rubin (1981): the effects of coaching in eight schools, and their standard errors.
 _EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
@@ -73,8 +74,10 @@ _OTHERS: dict[str | int, Callable[[], Posterior]] = {
 
 
 @cache
-def posterior(target: str | int) -> Posterior:
+def posterior(target: str | int | Problem) -> Posterior:
     """Of a catalogue model, of "eight-schools", one of those above, or a correlated Gaussian of a size."""
+    if isinstance(target, Problem):
+        return solve(target.model)
     if target in _OTHERS:
         return _OTHERS[target]()
     if isinstance(target, int):

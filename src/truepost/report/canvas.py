@@ -38,6 +38,7 @@ def style() -> Iterator[None]:
         "font.family": ["DejaVu Sans", *(name for name in _WIDE_FONTS if name in installed)],
         "font.size": 9,
         "axes.titlesize": 9.5,
+        "axes.titley": 1.0,  # or every drawing measures the ticks again, to place the title
         "axes.prop_cycle": cycler(color=PALETTE),
         "axes.spines.top": False,
         "axes.spines.right": False,
@@ -67,25 +68,22 @@ def image(name: str, figure: Figure) -> Image:
     figure.set_dpi(_DPI)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    png = io.BytesIO()
-    _with_palette(np.asarray(canvas.buffer_rgba())[..., :3]).save(png, "png")
+    pixels = PIL.Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    indexed, png = pixels.quantize(method=PIL.Image.Quantize.FASTOCTREE), io.BytesIO()
+    # Each colour is a mean that is rounded down, which would turn white into a grey.
+    indexed.putpalette([255 if level == 254 else level for level in indexed.getpalette() or ()])
+    indexed.save(png, "png")
     return Image(name, png.getvalue(), round(100 * figure.get_figwidth()))
-
-
-def _with_palette(rgb: np.ndarray) -> PIL.Image.Image:
-    """In 64 colours, for a small file. Each is the mean of its pixels, so that flat areas keep their hue."""
-    indexed = PIL.Image.fromarray(rgb).quantize(
-        64, PIL.Image.Quantize.MAXCOVERAGE, dither=PIL.Image.Dither.NONE
-    )
-    index = np.asarray(indexed).ravel()
-    sums = np.transpose([np.bincount(index, channel) for channel in rgb.reshape(-1, 3).T])
-    indexed.putpalette((sums / np.bincount(index).clip(1)[:, None]).round().astype(np.uint8).tobytes())
-    return indexed
 
 
 def panel(name: str, draw: Callable[[Axes], object], size: tuple[float, float] = PANEL) -> Image:
     """What `draw` puts on fresh axes, in the report's style."""
     with style():
-        figure = Figure(size)
-        draw(figure.add_subplot())
+        figure = Figure(size, _DPI, layout="none")
+        FigureCanvasAgg(figure)
+        draw(ax := figure.add_subplot())
+        # Measuring the labels is most of a figure's cost. The tight layout does it once, and others twice.
+        for spine in ax.spines.values():
+            spine.set_in_layout(False)
+        figure.tight_layout(pad=0.7)
         return image(name, figure)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
 
 from truepost.layout import Array
 from truepost.report.canvas import DATA, EXACT, SAMPLED, label
@@ -162,7 +162,7 @@ def plot_convergence(
             decades = np.ptp(np.log10(axis.get_view_interval()))
             axis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2 else (1,)))
             axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
-            axis.set_minor_formatter(NullFormatter())
+        ax.minorticks_off()
     return _legend(ax)
 
 

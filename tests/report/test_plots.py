@@ -1,10 +1,15 @@
+import io
+from dataclasses import replace
+
 import numpy as np
+import PIL.Image
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import truepost
 from truepost.report import plots
+from truepost.report.verdicts import report_page
 
 
 @pytest.fixture
@@ -71,3 +76,13 @@ def test_a_result_with_no_draws_has_no_plot_and_no_rows(results, ax):
         plots.plot_convergence(results[1], ax)
     assert results[1].to_dataframe().empty
     assert "<script>" not in results[1]._repr_html_()
+
+
+@pytest.mark.parametrize(("name", "labels"), [("line", "coefficients"), ("robot", "states")])
+def test_long_names_stay_inside_a_figure_that_is_white_around_them(check_of, name, labels):
+    model = truepost.load(name)
+    long = [f"{label}, as a share of the surrounding region's" for label in getattr(model, labels)]
+    model = replace(model, **{labels: long})
+    for image in report_page([check_of(model)], None).images:
+        pixels = np.asarray(PIL.Image.open(io.BytesIO(image.png)).convert("L"))
+        assert (pixels[[0, -1]] == 255).all() and (pixels[:, [0, -1]] == 255).all(), image.name

@@ -68,18 +68,25 @@ def image(name: str, figure: Figure) -> Image:
     figure.set_dpi(_DPI)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    pixels = PIL.Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-    indexed, png = pixels.quantize(method=PIL.Image.Quantize.FASTOCTREE), io.BytesIO()
-    # Each colour is a mean that is rounded down, which would turn white into a grey.
-    indexed.putpalette([255 if level == 254 else level for level in indexed.getpalette() or ()])
-    indexed.save(png, "png")
+    png = io.BytesIO()
+    _with_palette(PIL.Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")).save(png, "png")
     return Image(name, png.getvalue(), round(100 * figure.get_figwidth()))
+
+
+def _with_palette(pixels: PIL.Image.Image) -> PIL.Image.Image:
+    """For a small file. The background gets the last colour, or it would be averaged with the palest ones."""
+    background = pixels.convert("L").point([0] * 255 + [255], "1")
+    pixels.paste("black", mask=background)
+    indexed = pixels.quantize(255, PIL.Image.Quantize.FASTOCTREE)
+    indexed.putpalette(bytes(indexed.getpalette() or ())[: 3 * 255].ljust(3 * 256, b"\xff"))
+    indexed.paste(255, mask=background)
+    return indexed
 
 
 def panel(name: str, draw: Callable[[Axes], object], size: tuple[float, float] = PANEL) -> Image:
     """What `draw` puts on fresh axes, in the report's style."""
     with style():
-        figure = Figure(size, _DPI, layout="none")
+        figure = Figure(size, _DPI, constrained_layout=False)
         FigureCanvasAgg(figure)
         draw(ax := figure.add_subplot())
         # Measuring the labels is most of a figure's cost. The tight layout does it once, and others twice.

@@ -1,6 +1,9 @@
 """Each command in a new process: with empty compilation caches, and then again.
 
 Usage: python benchmarks/commands.py ["COMMAND LINE" ...]
+
+The usual commands take under five minutes together. Longer ones can be named: "run --sampler pymc",
+"run walk-10000.toml" or "lessons".
 """
 
 import os
@@ -36,10 +39,8 @@ COMMANDS = [
     "check draws-10000.npz --model tracking",
     "check draws-1000.npz --model tracking --out checked",
     "run",
-    "run --sampler pymc",
+    "run tracking --sampler pymc",
     "run walk-1000.toml",
-    "run walk-10000.toml",
-    "lessons",
 ]
 
 
@@ -73,7 +74,6 @@ if __name__ == "__main__":
         with ProcessPoolExecutor(1) as pool:
             pool.submit(write_inputs, Path(folder)).result()
         lines = {f"truepost {line}": ["-m", "truepost", *line.split()] for line in sys.argv[1:] or COMMANDS}
-        lines["import statsmodels.api"] = ["-c", "import statsmodels.api"]
         print("| command | cold | warm | peak memory, warm |\n|---|---:|---:|---:|")
         for title, arguments in lines.items():
             caches = tempfile.mkdtemp(dir=folder)

@@ -6,7 +6,6 @@ import numpy as np
 from oracle import true_steps
 
 from truepost import Trajectory
-from truepost.exact.trajectory.refinement import refined
 
 
 def errors(model, exact, digits=600):
@@ -47,9 +46,7 @@ def errors(model, exact, digits=600):
         "lags": worst(exact.lag_cov - truth.lag_cov, lagged),
         "filtered": moments(filtered.mean, filtered.cov, truth.filtered),
         "predicted": moments(filtered.predicted_mean, filtered.predicted_cov, truth.predicted),
-        "evidence": max(
-            evidence(found.log_evidence) for found in (exact, filtered, refined(model, "evidence"))
-        ),
+        "evidence": max(evidence(found.log_evidence) for found in (exact, filtered)),
         "draws": max(
             worst(J.mT @ J - truth.smoothed.cov, same), worst(J[:-1].mT @ J[1:] - truth.lag_cov, lagged)
         ),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from truepost.accuracy import EPS
 from truepost.layout import Array
 
 # Cholesky's pivots are trusted to show full rank while each keeps this share of its sd.
@@ -20,7 +21,7 @@ def cholesky_factor(cov: Array, rank: int | None = None) -> Array:
     scale = _reciprocal(sd)
     values, vectors = np.linalg.eigh(cov * scale[..., :, None] * scale[..., None, :])
     # A negative eigenvalue shows how much rounding the matrix has been through.
-    noise = np.maximum(4 * np.sqrt(size) * np.finfo(float).eps * values[..., -1:], -2 * values[..., :1])
+    noise = np.maximum(4 * np.sqrt(size) * EPS * values[..., -1:], -2 * values[..., :1])
     kept = values > noise if rank is None else (np.arange(size) >= size - rank) & (values > 0)
     if cholesky is not None and np.count_nonzero(kept) == np.count_nonzero(sd):
         return cholesky

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from oracle import assert_exact, true_regression, true_trajectory
-from trajectories import random_cov
+from trajectories import hard_models, random_cov
 
 import truepost
 from truepost import NotExactError, Regression, Trajectory
@@ -54,6 +54,11 @@ def test_it_solves_the_catalogue(name):
     model = truepost.load(name)
     exact, default = truepost.solve(model, method="textbook"), truepost.solve(model)
     assert (np.abs(exact.flat_mean - default.flat_mean) <= 1e-6 * default.flat_sd).all()
+
+
+def test_states_that_the_data_fix_have_no_variance():
+    model = hard_models()["all states read exactly"]
+    assert_true(truepost.solve(model, method="textbook"), true_trajectory(model))
 
 
 @pytest.mark.parametrize(

@@ -17,19 +17,16 @@ def solve_known(model: Regression | Trajectory, method: str | None = None) -> Po
         raise ValueError(
             f"method must be one of {list(methods)} for a {type(model).__name__}; got {method!r}"
         )
-    # All but the Kalman method need SciPy, which takes longer to load than most models take to solve.
-    if method == "textbook":
-        from truepost.exact.confirmed import TextbookRegression, TextbookTrajectory
-
-        return TextbookTrajectory(model) if isinstance(model, Trajectory) else TextbookRegression(model)
+    # Regressions and the dense methods need SciPy, which loads more slowly than most models solve.
     if isinstance(model, Regression):
-        from truepost.exact.regression.posterior import batch, recursive
+        from truepost.exact.regression.posterior import TextbookRegression, batch, recursive
 
-        return recursive(model) if method == "recursive" else batch(model)
-    if method is None or method == "kalman":
-        from truepost.exact.trajectory.kalman import KalmanPosterior
+        return {"textbook": TextbookRegression, "recursive": recursive}.get(method or "", batch)(model)
+    if method in (None, "kalman", "textbook"):
+        from truepost.exact.trajectory.confirmed import TextbookTrajectory
+        from truepost.exact.trajectory.posterior import TrajectoryPosterior
 
-        return KalmanPosterior(model)
+        return TextbookTrajectory(model) if method == "textbook" else TrajectoryPosterior(model)
     from truepost.exact.trajectory.dense import covariance_form, information_form, map_form
 
     return {"covariance": covariance_form, "information": information_form, "map": map_form}[method](model)

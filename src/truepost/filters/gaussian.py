@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dgeqrf, dtrtrs
 
+from truepost.accuracy import EPS
 from truepost.exact.filtered import FilteredMoments
 from truepost.filters.angles import refuse_whole_turns
 from truepost.filters.model import Function, NoisyFunction, nonlinear_model
@@ -120,7 +121,7 @@ def _triangle(rows: Array, centre: Array, function: NoisyFunction, k: int) -> Ar
 
 
 def _require_uncertain(y: Array, sds: Array) -> None:
-    known = (sds <= 16 * np.finfo(float).eps * np.abs(y)).any(1)
+    known = (sds <= 16 * EPS * np.abs(y)).any(1)
     if known.any():
         raise ValueError(
             f"y at step {known.argmax()} has no density: observation_cov gives no noise, beyond rounding, "

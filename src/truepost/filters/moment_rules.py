@@ -12,6 +12,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from truepost.accuracy import EPS
 from truepost.filters.model import NoisyFunction
 from truepost.layout import Array, Seed
 
@@ -46,7 +47,7 @@ def linearized(g: NoisyFunction, k: int, mean: Array, U: Array) -> JointMoments:
     # Central differences along the rows of U. The step weighs the mean's rounding against the curvature.
     sd = np.abs(U).max(0)
     mean_in_sds = np.divide(np.abs(mean), sd, out=np.ones_like(sd), where=sd > 0).max(initial=1)
-    step = min(np.finfo(float).eps * mean_in_sds, 1) ** (1 / 3)
+    step = min(EPS * mean_in_sds, 1) ** (1 / 3)
     offsets = step * np.concatenate([np.zeros_like(U[:1]), U, -U])
     centre, changes = g.average(k, mean, offsets, weights=np.eye(1, len(offsets))[0])
     return centre, (changes[1 : len(U) + 1] - changes[len(U) + 1 :]) / (2 * step), U

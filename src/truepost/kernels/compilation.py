@@ -51,9 +51,9 @@ def part[F: Callable[..., Any]](function: F) -> F:
 class Kernel:
     """A function with one Numba dispatcher, and one cache folder, for each signature."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], has_one_signature: bool = False) -> None:
         update_wrapper(self, function)
-        self.function = function
+        self.function, self._has_one_signature = function, has_one_signature
         self._source = Path(inspect.getfile(function)).read_bytes()
         self._dispatchers: dict[object, Any] = {}
         _unregistered.append((self, function, {}))
@@ -63,7 +63,7 @@ class Kernel:
 
     def dispatcher(self, arguments: tuple[Any, ...]) -> Any:
         """Numba's function for arguments of these types."""
-        key = _signature_key(arguments)
+        key = None if self._has_one_signature else _signature_key(arguments)
         if key not in self._dispatchers:
             with _lock:
                 _register()
@@ -90,17 +90,18 @@ class Tiered:
     """A kernel that is interpreted until compiling pays. Both ways give the same bits.
 
     Call it as `name(operations, *arguments)`, with a rough count of the innermost statements to be run.
+    `has_one_signature` promises that the types never vary, which saves each call a few microseconds.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.compiled = function, Kernel(function)
+    def __init__(self, function: Callable[..., Any], has_one_signature: bool = False) -> None:
+        self.function, self.compiled = function, Kernel(function, has_one_signature)
         self.spent = 0.0
 
     def __call__(self, operations: float, *arguments: Any) -> Any:
-        start = time.process_time()
         if self._worth_compiling(operations * SECONDS_PER_OPERATION, arguments):
             self.spent = np.inf
-            return self.compiled(*arguments)
+            return self.compiled.dispatcher(arguments)(*arguments)
+        start = time.process_time()
         with np.errstate(all="ignore"):
             result = self.function(*arguments)
         self.spent += max(time.process_time() - start, 1e-6)

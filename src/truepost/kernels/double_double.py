@@ -1,7 +1,6 @@
 """Arrays of about 32 digits, each entry the unevaluated sum of two float64 numbers.
 
-The algorithms are Knuth's TwoSum and Dekker's product ("A floating-point technique for extending the
-available precision", 1971). They use float64 operations alone, so every platform gets the same bits.
+It is built on `compensated`, of float64 operations alone, so every platform gets the same bits.
 """
 
 from collections.abc import Sequence
@@ -11,13 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from truepost.kernels import kernel
+from truepost.kernels.compensated import two_product, two_sum
 from truepost.kernels.sparse_triangular import Pattern
 from truepost.layout import Array, Indices
 
 type Pair = tuple[float, float]
 type Pairs = tuple[Array, Array]
-
-SPLITTER = 2.0**27 + 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,23 +81,13 @@ def _normalised(high: float, low: float) -> Pair:
 
 @kernel
 def _sum(a: Pair, b: Pair) -> Pair:
-    total = a[0] + b[0]
-    b_part = total - a[0]
-    return _normalised(total, (a[0] - (total - b_part)) + (b[0] - b_part) + (a[1] + b[1]))
-
-
-@kernel
-def _halves(value: float) -> Pair:
-    """Two numbers of 26 bits, whose products are exact."""
-    scaled = SPLITTER * value
-    high = scaled - (scaled - value)
-    return high, value - high
+    total, error = two_sum(a[0], b[0])
+    return _normalised(total, error + (a[1] + b[1]))
 
 
 @kernel
 def _product(a: Pair, b: Pair) -> Pair:
-    product, (a1, a2), (b1, b2) = a[0] * b[0], _halves(a[0]), _halves(b[0])
-    error = ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2
+    product, error = two_product(a[0], b[0])
     return _normalised(product, error + (a[0] * b[1] + a[1] * b[0]))
 
 

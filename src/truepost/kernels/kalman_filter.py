@@ -320,12 +320,11 @@ def run_filter(size: Size, blocks: Size, system: System, out: Output) -> tuple[f
             sds *= abs(sd)
             if not 1e-100 < sds < 1e100:
                 log_sds, sds = log_sds + math.log(sds), 1.0
-            # An error in c·x counts against the noise's sd, but for the evidence against the innovation's.
-            precision = 1 / max(noise_sd[i] if len(out.states) else abs(sd), rows.FLOOR)
+            # An error in c·x counts against the noise's sd.
+            precision = 1 / max(noise_sd[i], rows.FLOOR)
             for j in range(n):
                 tally[PRECISION, j] = max(tally[PRECISION, j], abs(C[i, j]) * precision)
-        if len(out.states):
-            _record(size, work, folds, out.states[k])
+        _record(size, work, folds, out.states[k])
         if len(out.links) and k > 0:
             rows.copy(size, work, block, 2 * n + 1, out.links[k - 1])
 

@@ -1,10 +1,10 @@
-"""The smoother, and the covariances across time. Both follow the links of `kalman_filter` backwards."""
+"""The smoother, which follows the links of `kalman_filter` backwards."""
 
 import numpy as np
 
-from truepost.kernels import Tiered, part, rows
+from truepost.kernels import Tiered, rows
 from truepost.kernels.lanes import Size, lanes, load, scratch, store
-from truepost.layout import Array, Indices
+from truepost.layout import Array
 
 
 @Tiered
@@ -44,47 +44,3 @@ def run_smoother(
                 store(given, i + 1, c, total)
             least[i] = min(least[i], given[i + 1, i])
         rows.copy(size, given[1:], 0, n, covs[k])
-
-
-def link_products(F: Array) -> Array:
-    """The matrices F, then their products in pairs, then in fours, and so on: 2T matrices in all."""
-    levels = [F]
-    while len(levels[-1]) > 1:
-        levels.append(levels[-1][1::2] @ levels[-1][:-1:2])
-    return np.concatenate(levels)
-
-
-@part
-def _apply(matrix: Array, vector: Array, spare: Array) -> None:
-    for j in range(len(vector)):
-        total = 0.0
-        for i in range(len(vector)):
-            total += matrix[j, i] * vector[i]
-        spare[j] = total
-    for j in range(len(vector)):
-        vector[j] = spare[j]
-
-
-@Tiered
-def run_pairs(L: Array, U: Array, products: Array, early: Indices, late: Indices, out: Array) -> None:
-    """Cov(x[j], x[k]) = (U[k] F[k-1] … F[j] L[j])ᵀ U[k] L[k], for flat entries, in O(log T) products each."""
-    n = L.shape[-1]
-    left, right, spare = np.empty(n), np.empty(n), np.empty(n)
-    for pair in range(len(out)):
-        start, stop = early[pair] // n, late[pair] // n
-        for j in range(n):
-            left[j] = L[start, j, early[pair] - start * n]
-            right[j] = L[stop, j, late[pair] - stop * n]
-        _apply(U[stop], right, spare)
-        _apply(U[stop].T, right, spare)
-        level, count = 0, len(L) - 1
-        while start < stop:
-            if start % 2:
-                _apply(products[level + start], left, spare)
-            if stop % 2:
-                _apply(products[level + stop - 1].T, right, spare)
-            start, stop, level, count = (start + 1) // 2, stop // 2, level + count, count // 2
-        total = 0.0
-        for j in range(n):
-            total += left[j] * right[j]
-        out[pair] = total

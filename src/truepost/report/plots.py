@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
 
+from truepost.accuracy import EPS
 from truepost.layout import Array
 from truepost.report.canvas import DATA, EXACT, SAMPLED, label
 from truepost.report.entry_axis import label_entries, series_by_series
@@ -148,7 +149,7 @@ def plot_convergence(
     _require("moment", moment, ("mean", "covariance"))
     ax, curve = _axes(ax), evidence.mean_convergence if moment == "mean" else evidence.cov_convergence
     error, expected, low, high = (
-        np.where(values > np.finfo(float).eps, _drawable(values), np.nan)
+        np.where(values > EPS, _drawable(values), np.nan)
         for values in (curve.error, curve.expected, curve.low, curve.high)
     )
     ax.fill_between(curve.draws, low, high, color=EXACT, alpha=0.2, lw=0)

@@ -37,6 +37,18 @@ def test_extreme_regressions_are_right_or_refused(seed, method):
     assert_exact(exact.flat_mean, exact.cov(), true_regression(model))
 
 
+@given(seed=st.integers(0, 10**6))
+def test_extreme_regressions_row_by_row_are_right_or_refused(seed):
+    model = extreme_regression(seed)
+    exact = truepost.solve(replace(model, X=model.X[:0], y=model.y[:0], noise_sd=1))
+    try:
+        for row in zip(model.X, model.y, np.broadcast_to(model.noise_sd, model.y.shape), strict=True):
+            exact = exact.update(*row)
+    except NotExactError:
+        return
+    assert_exact(exact.flat_mean, exact.cov(), true_regression(model))
+
+
 def sharp_and_collinear():
     """Only the prior tells the last column from the first, and one ulp in X would move the mean 1e-3 sd."""
     rng = np.random.default_rng(0)

@@ -41,6 +41,9 @@ def test_later_rows_are_held_against_it_too():
     exact = truepost.solve(Regression(X[:0], y[:0], 10.0))
     with pytest.raises(ValueError, match="State the prior"):
         exact.update(X, y)
+    with pytest.raises(ValueError, match="State the prior"):
+        for row, value in zip(X, y, strict=True):
+            exact = exact.update(row, value)
 
 
 @pytest.mark.parametrize("seed", range(20))

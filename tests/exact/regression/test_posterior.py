@@ -13,6 +13,9 @@ from trajectories import random_cov
 
 from truepost import Regression
 from truepost.exact.methods import solve_known
+from truepost.exact.regression.fit import PriorFit
+from truepost.exact.regression.observations import Observations
+from truepost.kernels import Tiered
 
 both_routes = pytest.mark.parametrize("method", ["batch", "recursive"])
 
@@ -201,3 +204,22 @@ def test_nist(reference, name, digits, method):
     digits -= method == "recursive"
     assert_allclose(exact.flat_mean, mean, rtol=10.0**-digits)
     assert_allclose(exact.flat_sd * (noise_sd > 0), sd, rtol=10.0**-digits)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("name", ["plain", "singular prior", "all known", "large level", "mixed units"])
+def test_the_kernel_for_one_row_follows_the_plain_fit(monkeypatch, name, compiled):
+    monkeypatch.setattr(Tiered, "_worth_compiling", lambda *_: compiled)
+    model = HARD[name]
+    plain = PriorFit.of(model)
+    for x, y in zip(model.X, np.nan_to_num(model.y), strict=True):
+        fast = plain.with_one(x, float(y), 0.5)
+        plain = plain.with_each(Observations(x[None], y[None], np.array(0.5)))
+        for member in ("R", "norms", "log_constant", "mean", "error", "surprise"):
+            assert_allclose(getattr(fast, member), getattr(plain, member), rtol=1e-6, err_msg=member)
+
+
+def test_a_row_that_overflows_is_refused():
+    exact = solve_known(HARD["plain"])
+    with np.errstate(all="ignore"), pytest.raises(ValueError, match="ill-conditioned"):
+        exact.update([1e300, 1, 1], 1e300, noise_sd=1e-30)

@@ -25,13 +25,11 @@ HARD = hard_models() | stiff_models()
 def test_the_methods_agree(seed, steps, n, m, varying):
     model = random_model(seed, steps, n, m, varying=varying, gaps=0.3)
     kalman = solve_known(model, "kalman")
-    x = kalman.sample(2, seed=0)
     for exact in (solve_known(model, method) for method in DENSE):
         assert_allclose(exact.mean["x"], kalman.mean["x"], atol=1e-7)
         assert_allclose(exact.step_cov, kalman.step_cov, atol=1e-7)
         assert_allclose(exact.lag_cov, kalman.lag_cov, atol=1e-7)
         assert_allclose(exact.cov_between(-1, 0), kalman.cov_between(-1, 0), atol=1e-7)
-        assert_allclose(exact.logpdf(x), kalman.logpdf(x), atol=1e-6)
         assert exact.log_evidence == pytest.approx(kalman.log_evidence, abs=1e-7)
 
 
@@ -42,7 +40,7 @@ def test_on_hard_input_a_method_is_right_or_refuses(name):
         try:
             exact = solve_known(HARD[name], method)
         except NotExactError as error:
-            assert 'use method="kalman"' in str(error)
+            assert "leave out `method`" in str(error)
             continue
         assert_exact(exact.flat_mean, exact.cov(), truth)
         assert exact.log_evidence == pytest.approx(truth.log_evidence, rel=1e-6, abs=1e-12)

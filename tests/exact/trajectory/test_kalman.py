@@ -18,7 +18,6 @@ from trajectories import hard_models, in_units, random_cov, random_model, stiff_
 
 from truepost import Trajectory
 from truepost.exact.methods import solve_known
-from truepost.exact.trajectory.refinement import refined
 
 HARD = hard_models()
 MODELS = HARD | stiff_models()
@@ -37,8 +36,7 @@ def test_moments_and_evidence(name):
     assert_exact(exact.flat_mean, exact.cov_block(np.arange(steps * n)), truth)
     assert_allclose(exact.flat_sd, truth.sd, rtol=1e-6)
     assert exact.rank == truth.rank
-    for found in (exact.log_evidence, refined(MODELS[name], "evidence").log_evidence):
-        assert found == pytest.approx(truth.log_evidence, rel=1e-10, abs=1e-6)
+    assert exact.log_evidence == pytest.approx(truth.log_evidence, rel=1e-10, abs=1e-6)
 
     blocks, sd, k = truth.cov.reshape(steps, n, steps, n), truth.sd.reshape(steps, n, 1), np.arange(steps)
     assert (np.abs(exact.step_cov - blocks[k, :, k]) <= 1e-6 * sd * sd.mT).all()
@@ -186,7 +184,7 @@ def test_a_conserved_total_is_read_once(variance):
 def test_the_last_series_of_a_redundant_set_is_the_one_left_out(order):
     model, order = HARD["repeat among correlated sensors"], list(order)
     y, R = model.y[0, order], model.observation_cov[np.ix_(order, order)]
-    evidence = refined(replace(model, y=y[None], observation_cov=R), "evidence").log_evidence
+    evidence = solve_known(replace(model, y=y[None], observation_cov=R)).log_evidence
     assert evidence == pytest.approx(multivariate_normal(cov=R[:2, :2]).logpdf(y[:2]))
 
 

@@ -7,9 +7,9 @@ from oracle import true_trajectory
 from trajectories import hard_models, random_cov, random_model, stiff_models
 
 from truepost.exact.methods import solve_known
-from truepost.exact.trajectory import kalman
+from truepost.exact.trajectory import posterior
 from truepost.exact.trajectory.fast import StateSpace
-from truepost.exact.trajectory.tridiagonal import tridiagonal_moments
+from truepost.exact.trajectory.tridiagonal import tridiagonal_answer
 
 PLAIN = ["all varying", "partly missing", "ends missing", "all missing", "diffuse", "mixed units"]
 MODELS = hard_models() | stiff_models()
@@ -24,20 +24,20 @@ MODELS |= {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_an_answer_is_exact(name):
-    moments = tridiagonal_moments(StateSpace.of(MODELS[name]))
+    moments = tridiagonal_answer(StateSpace.of(MODELS[name]))
     if moments is None:
         assert name not in PLAIN
         return
-    (means, covs, _), truth = moments, true_trajectory(MODELS[name])
+    (means, covs, *_), truth = moments, true_trajectory(MODELS[name])
     k, sd = np.arange(len(means)), truth.sd.reshape(*means.shape, 1)
     assert (np.abs(means.ravel() - truth.mean) <= 1e-7 * truth.sd).all()
     assert (np.abs(covs - truth.cov.reshape(means.shape * 2)[k, :, k]) <= 1e-7 * sd * sd.mT).all()
 
 
 def test_a_wide_state_has_the_filters_posterior(monkeypatch):
-    model = random_model(steps=4, n=kalman.WIDE_STATE, m=5, gaps=0.2)
+    model = random_model(steps=4, n=posterior.WIDE_STATE, m=5, gaps=0.2)
     quick = solve_known(model)
-    monkeypatch.setattr(kalman, "WIDE_STATE", np.inf)
+    monkeypatch.setattr(posterior, "WIDE_STATE", np.inf)
     filtered = solve_known(model)
     assert_allclose(quick.cov(), filtered.cov(), atol=1e-9)
     assert_allclose(quick.sample(2, seed=0)["x"], filtered.sample(2, seed=0)["x"], atol=1e-9)

@@ -3,9 +3,8 @@
 import numpy as np
 from scipy.special import stdtrit
 
-from truepost.exact.regression.fit import Fit
+from truepost.accuracy import EPS
 from truepost.exact.regression.observations import Observations
-from truepost.exact.regression.triangle import data_triangle
 from truepost.models.regression import Regression
 
 # "Clearly outside": a confidence interval from the data alone lies wholly beyond this many prior sds.
@@ -19,10 +18,10 @@ def require_compatible(model: Regression, observations: Observations) -> None:
 
     Both those directions and the coefficients are looked at. An unknown σ is estimated from the residuals.
     """
-    R = data_triangle(observations)[0]
+    R = observations.triangle[0]
     X, y = R[:, :-1], R[:, -1] - R[:, :-1] @ model.prior_mean
     U, s, Vt = np.linalg.svd(X[: observations.count], full_matrices=False)
-    seen = s > len(R) * np.finfo(float).eps * s.max(initial=0)
+    seen = s > len(R) * EPS * s.max(initial=0)
     U, s, Vt, y = U[:, seen], s[seen], Vt[seen], y[: observations.count]
     degrees_of_freedom, noise_sd, prior_sd = np.inf, 1.0, 1.0
     if prior := model.unknowns.get("noise_sd"):
@@ -48,9 +47,3 @@ def require_compatible(model: Regression, observations: Observations) -> None:
         'State the prior: prior_mean and prior_cov, or prior_cov=None ("flat" in a model file). '
         "To keep this one, say prior_cov=1"
     )
-
-
-def is_surprising(fit: Fit) -> bool:
-    """A quick screen for updates. Under the prior, a posterior mean has the variance 1 - Var(θ | y)."""
-    variances = np.vecdot(fit.U_inverse, fit.U_inverse)
-    return bool((fit.z**2 > PRIOR_SDS**2 * np.abs(1 - variances)).any())

@@ -10,60 +10,81 @@ Then z | y ~ N(U⁻¹ u, U⁻¹ U⁻ᵀ), and log p(y) = constant - log det U - 
 prior mean and B is a Cholesky factor of the prior covariance. Under a flat prior, the first rows are absent.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
 
-from truepost import compensated
-from truepost.exact.regression.observations import Observations
-from truepost.exact.regression.triangle import data_triangle, inverse
-from truepost.kernels.givens import add_rows
+from truepost.accuracy import EPS
+from truepost.exact.regression.observations import SQRT_TWO_PI, Observations
+from truepost.exact.regression.triangle import inverse
+from truepost.kernels import compensated
+from truepost.kernels.givens import add_row_and_solve, add_rows
 from truepost.layout import Array
 from truepost.linalg import cholesky_factor, diagonal_signs, factor_inverse
 from truepost.models.regression import Regression
 
-EPSILON = float(np.finfo(float).eps)
+# Up to this many coefficients, one compiled call adds a row sooner than NumPy's many calls do.
+FEW_COEFFICIENTS = 48
 
 
-@dataclass(frozen=True, eq=False)
+def homogeneous(centre: Array, B: Array) -> Array:
+    """M such that θ = centre + z B reads [θ; -1] = M [z; -1]. A row [X y] of θ is then [X y] M of z."""
+    M = np.zeros((len(centre) + 1, len(B) + 1))
+    M[:-1, :-1], M[:-1, -1], M[-1, -1] = B.T, -centre, 1.0
+    return M
+
+
+@dataclass(eq=False)
 class Fit:
-    """R may be a stack of triangles, with `norms` to match: the fit after each row."""
+    """M holds the centre and B. R may be a stack of triangles, with `norms` to match."""
 
-    centre: Array
-    B: Array
+    M: Array
     R: Array
-    log_constant: float
     # The length of each column of [X y] / sd, which sets the size of its rounding errors.
     norms: Array
+    log_constant: float = 0.0
 
     def with_all(self, observations: Observations) -> "Fit":
         """Adds all rows at once: the precision becomes P₀⁻¹ + XᵀX / σ²."""
-        data, magnification = data_triangle(observations)
-        R = self._in_z(data)
+        data, magnification = observations.triangle
+        R = data.dot(self.M)
         if self.R.any() or R.shape != data.shape:
             R = lapack.dtpqrt(0, min(len(self.R), 32), self.R, R)[0]
             R = np.multiply(R, diagonal_signs(R)[:, None], order="C")
         norms = np.hypot(self.norms, magnification * np.hypot.reduce(data))
-        return Fit(self.centre, self.B, R, self.log_constant + observations.log_constant, norms)
+        return Fit(self.M, R, norms, self.log_constant + observations.log_constant)
 
     def with_each(self, observations: Observations) -> "Fit":
         """Adds one row after another: each posterior is the next prior."""
         rows = observations.rows()
-        R, norms = add_rows(self.R, self._in_z(rows)), np.hypot(self.norms, np.hypot.reduce(rows))
-        return Fit(self.centre, self.B, R, self.log_constant + observations.log_constant, norms)
+        R, norms = add_rows(self.R, rows.dot(self.M)), np.hypot(self.norms, np.hypot.reduce(rows))
+        return Fit(self.M, R, norms, self.log_constant + observations.log_constant)
 
-    def stages(self, observations: Observations) -> tuple[Array, Array]:
-        """R and `norms` after each row of `with_each`."""
-        rows = observations.rows()
+    def with_one(self, x: Array, y: float, sd: float) -> "Fit":
+        """The fast version of `with_each`, for one observed row."""
+        fit = Fit(self.M, self.R.copy(), self.norms.copy(), self.log_constant - math.log(SQRT_TWO_PI * sd))
+        fit.mean, operations = np.empty(len(x)), len(x) ** 2 * (len(x) + 6) / 4
+        error, fit.surprise = add_row_and_solve(operations, fit.M, fit.R, fit.norms, x, y, sd, fit.mean)
+        fit.error = EPS * error
+        return fit
+
+    def stages(self, observations: Observations, every: int) -> "Fit":
+        """The stack of the fits that `with_each` passes through, after every so many rows."""
+        rows, kept = observations.rows(), slice(every - 1, None, every)
         R = np.empty((len(rows), *self.R.shape))
-        add_rows(self.R, self._in_z(rows), R)
-        return R, np.hypot(self.norms, np.hypot.accumulate(np.abs(rows)))
+        add_rows(self.R, rows.dot(self.M), R)
+        return Fit(self.M, R[kept], np.hypot(self.norms, np.hypot.accumulate(np.abs(rows))[kept]))
 
-    def _in_z(self, rows: Array) -> Array:
-        X = rows[:, :-1]
-        return np.concatenate([X.dot(self.B.T), (rows[:, -1] - X.dot(self.centre))[:, None]], axis=1)
+    @property
+    def centre(self) -> Array:
+        return -self.M[:-1, -1]
+
+    @property
+    def B(self) -> Array:
+        return self.M[:-1, :-1].T
 
     @cached_property
     def U_inverse(self) -> Array:
@@ -76,7 +97,7 @@ class Fit:
             return lapack.dtrtrs(self.R[:-1, :-1], self.R[:-1, -1])[0]
         return (self.U_inverse @ self.R[..., :-1, -1:])[..., 0]
 
-    @property
+    @cached_property
     def mean(self) -> Array:
         return self.centre + self.z.dot(self.B)
 
@@ -86,21 +107,26 @@ class Fit:
         return self.U_inverse.mT @ self.B
 
     @cached_property
-    def error(self) -> Array:
+    def error(self) -> Array | float:
         """What rounding does to the moments, in posterior sds, if it moves each column by ε of its length.
 
         That is ε (κ (1 + r) + the size of the terms that cancel in y - X θ), with κ the condition number of
         the scaled columns (Higham, Accuracy and Stability of Numerical Algorithms, ch. 20).
         """
-        X_norms = self.norms[..., :-1]
-        z_norms = X_norms.dot(np.abs(self.B.T))
-        scaled = z_norms[..., None] * self.U_inverse
+        lengths = self.norms.dot(np.abs(self.M))
+        scaled = lengths[..., :-1, None] * self.U_inverse
         condition = np.sqrt((scaled * scaled).sum((-2, -1)))
-        terms = np.vecdot(z_norms, np.abs(self.z)) + X_norms.dot(np.abs(self.centre)) + self.norms[..., -1]
-        return EPSILON * (condition * (1 + self.R[..., -1, -1]) + terms)
+        terms = np.vecdot(lengths[..., :-1], np.abs(self.z)) + lengths[..., -1]
+        return EPS * (condition * (1 + self.R[..., -1, -1]) + terms)
+
+    @cached_property
+    def surprise(self) -> float:
+        """The largest mean of z, in the sds that it has under the prior: √(1 - Var(z | y))."""
+        variances = np.vecdot(self.U_inverse, self.U_inverse)
+        return float((np.abs(self.z) / np.sqrt(np.abs(1 - variances) + 1e-300)).max(initial=0))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, kw_only=True)
 class PriorFit(Fit):
     """The fit before any row. `cov` is the prior covariance, of which B is a rounded factor."""
 
@@ -114,11 +140,11 @@ class PriorFit(Fit):
         B = cholesky_factor(model.prior_cov)
         B = B[B.any(1)]
         R = np.diag(np.append(np.ones(len(B)), 0.0))
-        return PriorFit(model.prior_mean, B, R, 0.0, np.zeros(d + 1), model.prior_cov)
+        return PriorFit(homogeneous(model.prior_mean, B), R, np.zeros(d + 1), cov=model.prior_cov)
 
     @staticmethod
     def flat(d: int) -> "PriorFit":
-        return PriorFit(np.zeros(d), np.eye(d), np.zeros((d + 1, d + 1)), 0.0, np.zeros(d + 1), np.eye(d))
+        return PriorFit(np.eye(d + 1), np.zeros((d + 1, d + 1)), np.zeros(d + 1), cov=np.eye(d))
 
     @cached_property
     def is_correlated(self) -> bool:
@@ -132,8 +158,8 @@ class PriorFit(Fit):
     def factor_error(self) -> float:
         """The relative error of BᵀB in its narrowest direction: ε times the correlations' condition."""
         if not self.is_correlated:
-            return EPSILON
-        return EPSILON * float(np.diag(self.cov) @ np.square(self.B_inverse).sum(1))
+            return EPS
+        return EPS * float(np.diag(self.cov) @ np.square(self.B_inverse).sum(1))
 
     @cached_property
     def B_correction(self) -> Array:

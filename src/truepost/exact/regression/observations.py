@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from truepost import compensated
+from truepost.exact.regression.triangle import Chunks, by_cholesky, by_householder
+from truepost.kernels import compensated
 from truepost.kernels.decorrelate import decorrelate
 from truepost.layout import Array
 from truepost.models.regression import Regression
@@ -15,9 +17,11 @@ from truepost.models.regression import Regression
 # A chunk of this many numbers stays in the processor's cache.
 CHUNK_SIZE = 40_000
 SQRT_TWO_PI = math.sqrt(2 * math.pi)
+# The check of a default prior and the fit then share one `triangle`.
+_of_model: "WeakKeyDictionary[Regression, Observations]" = WeakKeyDictionary()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Observations:
     """y = X θ + noise, with NaN in y for a gap. X is (N, d) and y is (N,).
 
@@ -33,11 +37,11 @@ class Observations:
     def of(model: Regression) -> "Observations":
         """Under an unknown noise, the sd is 1."""
         if model.noise_cov is None:
-            return Observations.flattened(
-                model.X, model.y, np.asarray(1.0 if model.unknowns else model.noise_sd)
-            )
+            sd = np.asarray(1.0 if model.unknowns else model.noise_sd)
+            return _of_model.setdefault(model, Observations.flattened(model.X, model.y, sd))
+        X = model.X.reshape(-1, model.X.shape[-1])
         cov = model.noise_cov.reshape(-1, *model.noise_cov.shape[-2:])
-        return Observations(model.X.reshape(-1, model.X.shape[-1]), model.y.ravel(), cov)
+        return _of_model.setdefault(model, Observations(X, model.y.ravel(), cov))
 
     @staticmethod
     def flattened(X: Array, y: Array, sd: Array) -> "Observations":
@@ -88,7 +92,15 @@ class Observations:
         rows[np.isnan(data.y)] = 0.0
         return rows
 
-    def chunks(self) -> Iterator[tuple[Array, Array]]:
+    @cached_property
+    def triangle(self) -> tuple[Array, float]:
+        """R, (d+1, d+1), with RᵀR = [X y]ᵀ [X y] / sd²; and how many times a QR's its rounding errors are."""
+        (count, d), sd = self.X.shape, self.independent.noise
+        fast = by_cholesky(self._chunks, d) if count > d and count * d >= CHUNK_SIZE else None
+        R, magnification = fast or (by_householder(self._chunks(), d), 1.0)
+        return (R if sd.ndim else R / sd), magnification
+
+    def _chunks(self) -> Chunks:
         """X and y without gaps. They are divided by the sd, unless it is the same for all."""
         data = self.independent
         for part in self._parts():

@@ -1,20 +1,22 @@
 """The posterior of a regression, from all rows at once or from one row after another."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from truepost.accuracy import LIMIT
 from truepost.arrays import as_floats
-from truepost.exact.regression.default_prior import is_surprising, require_compatible
-from truepost.exact.regression.fit import Fit, PriorFit
+from truepost.exact import textbook
+from truepost.exact.confirmed import confirm, confirm_evidence, evaluated
+from truepost.exact.regression.default_prior import PRIOR_SDS, require_compatible
+from truepost.exact.regression.fit import FEW_COEFFICIENTS, Fit, PriorFit, homogeneous
 from truepost.exact.regression.observations import Observations
 from truepost.exact.regression.refinement import (
-    LIMIT,
     MAX_CONDITION,
     Solution,
-    homogeneous,
     in_coordinates,
     refined,
     require_identified,
@@ -51,15 +53,11 @@ class RegressionPosterior(Gaussian):
         self._batches, self._count = batches, len(batches)
         self._solution = refined(prior, fit, lambda: self._observations)
         self._solution.require_accuracy()
-        self.error = self._solution.error
+        self._mean, self.error = self._solution.fit.mean, self._solution.error
 
     @cached_property
     def _observations(self) -> Observations:
         return Observations.joined(self._batches[: self._count])
-
-    @cached_property
-    def flat_mean(self) -> Array:
-        return self._solution.fit.mean
 
     @cached_property
     def factor(self) -> Array:
@@ -69,7 +67,7 @@ class RegressionPosterior(Gaussian):
     def whitener(self) -> Array:
         return self._solution.whitener
 
-    @property
+    @cached_property
     def log_evidence(self) -> float | None:
         return None if self._model.prior_cov is None else self._solution.log_evidence
 
@@ -88,20 +86,28 @@ class RegressionPosterior(Gaussian):
 
     def predict(self, X: ArrayLike, noise_sd: ArrayLike | None = None) -> Prediction:
         """At rows X, (..., d). `noise_sd` may be left out if the model has one sd for all rows."""
-        X = as_rows(X, len(self._prior.centre))
+        X = as_rows(X, len(self._mean))
         mean, var = X @ self.flat_mean, np.square(X @ self.factor.T).sum(-1)
         return Prediction(mean, var, var + self._noise_sd(noise_sd, mean) ** 2)
 
     def update(self, X: ArrayLike, y: ArrayLike, noise_sd: ArrayLike | None = None) -> "RegressionPosterior":
         """The posterior after more rows, with this one as their prior. Its evidence covers all rows."""
-        X, y = as_rows(X, len(self._prior.centre)), as_floats("y", y, gaps=True)
+        X = as_rows(X, len(self._mean))
+        y = np.array(y) if isinstance(y, float) and math.isfinite(y) else as_floats("y", y, gaps=True)
+        if y.ndim == 0 and X.shape == (1, 1):  # A row of one entry reads as a column of one row.
+            X = X[0]
         if X.shape[:-1] != y.shape:
             raise ValueError(f"y has shape {y.shape}, but X has {X.shape} and so needs {X.shape[:-1]}")
         new = Observations.flattened(X, y, self._noise_sd(noise_sd, y))
+        if y.size == 1 and X.size <= FEW_COEFFICIENTS and not math.isnan(value := y.item()):
+            fit = self._fit.with_one(X.ravel(), value, new.noise.item())
+        else:
+            fit = self._fit.with_each(new)
         batches = self._batches if len(self._batches) == self._count else self._batches[: self._count]
         batches.append(new)
-        updated = RegressionPosterior(self._model, self._prior, self._fit.with_each(new), batches)
-        if not self._model.prior_is_stated and is_surprising(updated._fit):
+        updated = RegressionPosterior(self._model, self._prior, fit, batches)
+        # The surprise is a quick screen, which spares most updates a pass over all the rows.
+        if not self._model.prior_is_stated and fit.surprise > PRIOR_SDS:
             require_compatible(self._model, updated._observations)
         return updated
 
@@ -119,24 +125,42 @@ class RecursivePosterior(RegressionPosterior):
         """The posterior after each row."""
         prior, data, step = self._prior, self._observations, int(np.prod(self._model.y.shape[1:]))
         start: Fit
-        start, moved, centre, B = prior, data, prior.centre, prior.B
+        start, moved, M = prior, data, prior.M
         if self._solution.W is not None:
             # About the final mean, a large y costs no digits.
-            shift = homogeneous(-self._solution.W[:-1, -1], np.eye(len(B)))
-            start, moved, centre, B = in_coordinates(prior, data, shift, self._fit.norms)
-        R, norms = (stack[step - 1 :: step] for stack in start.stages(moved))
-        unknown = np.zeros(len(R), dtype=bool)
+            shift = homogeneous(-self._solution.W[:-1, -1], np.eye(len(prior.B)))
+            start, moved, M = in_coordinates(prior, data, shift, self._fit.norms)
+        stages = start.stages(moved, step)
+        unknown = np.zeros(len(stages.R), dtype=bool)
         if self._model.prior_cov is None:
-            unknown = (conditions(R[:, :-1, :-1]) > MAX_CONDITION).any(1)
-            R[unknown] = np.eye(R.shape[1])
-        stages = replace(start, R=R, norms=norms)
-        mean, factor = centre + stages.z @ B, stages.U_inverse.mT @ B
-        for k in np.flatnonzero(~unknown & ~(stages.error <= LIMIT / 10)):
+            unknown = (conditions(stages.R[:, :-1, :-1]) > MAX_CONDITION).any(1)
+            stages.R[unknown] = np.eye(len(M))
+        is_rough = ~unknown & ~(np.asarray(stages.error) <= LIMIT / 10)
+        stages.M = M
+        mean, factor = stages.mean, stages.factor
+        for k in np.flatnonzero(is_rough):
             so_far = data.first((int(k) + 1) * step)
             fit = _accurate(prior, prior.with_all(so_far), so_far)
             mean[k], factor[k] = fit.mean, fit.factor
         mean[unknown] = factor[unknown] = np.nan
         return History(mean, factor.mT @ factor)
+
+
+class TextbookRegression(RegressionPosterior):
+    """The textbook's moments and evidence, once confirmed. Draws and whitening stay the default method's."""
+
+    def __init__(self, model: Regression) -> None:
+        super().__init__(model, *fitted(model))
+        rows = self._observations.rows()[~np.isnan(self._observations.y)]
+        arguments = rows[:, :-1], rows[:, -1], model.prior_mean, model.prior_cov
+        mean, cov, misfit, log_det = evaluated(textbook.regression, *arguments)
+        self._mean, self._cov, error = confirm(mean, cov, self._mean, self.cov())
+        self.flat_sd, self.error = np.sqrt(np.diag(self._cov)), self.error + error
+        if model.prior_cov is not None:
+            # Dividing the rows by their sds has a Jacobian.
+            jacobian = self._observations.log_constant + len(rows) * np.log(2 * np.pi) / 2
+            confirm_evidence(log_evidence := jacobian - (misfit + log_det) / 2, self.log_evidence)
+            self.log_evidence = log_evidence
 
 
 def batch(model: Regression) -> RegressionPosterior:

@@ -9,25 +9,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from truepost import compensated
+from truepost.accuracy import EPS, LIMIT
 from truepost.errors import NotExactError
-from truepost.exact.regression.fit import EPSILON, Fit, PriorFit
+from truepost.exact.regression.fit import Fit, PriorFit, homogeneous
 from truepost.exact.regression.observations import Observations
 from truepost.exact.regression.triangle import conditions, inverse
+from truepost.kernels import compensated
 from truepost.layout import Array, Layout
 from truepost.linalg import log_determinant
 
 # In posterior sds. The estimate of the error is rough, so refinement starts well below the limit.
-LIMIT = 1e-6
-REFINE_FROM = 1e-8
+REFINE_FROM = LIMIT / 100
 MAX_REFINEMENTS = 3
 # Past this condition number, a column differs from a combination of the others by rounding alone.
 MAX_CONDITION = 1e13
 # The error of a compensated product, as a share of a plain one's.
-COMPENSATED_ERROR = 1e-29 / EPSILON
+COMPENSATED_ERROR = 1e-29 / EPS
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Solution:
     """`fit` is in coordinates w of its own, where the prior's z is given by [z; -1] = W [w; -1]."""
 
@@ -70,36 +70,28 @@ class Solution:
 
 def refined(prior: PriorFit, fit: Fit, observations: Callable[[], Observations]) -> Solution:
     """`fit` is the prior with the observations added. They are asked for only if it needs refining."""
-    solution = Solution(prior, fit, float(fit.error) + prior.factor_error * (1 + fit.R[-1, -1]))
+    solution = Solution(prior, fit, float(fit.error) + prior.factor_error * (1 + fit.R.item(-1)))
     for _ in range(MAX_REFINEMENTS):
         if not REFINE_FROM < solution.error < np.inf:
             break
         W = homogeneous(solution.fit.z, solution.fit.U_inverse.T)
         W = W if solution.W is None else solution.W @ W
-        start, moved, centre, B = in_coordinates(prior, observations(), W, fit.norms)
+        start, moved, M = in_coordinates(prior, observations(), W, fit.norms)
         again = start.with_all(moved)
-        solution = Solution(prior, replace(again, centre=centre, B=B), float(again.error), W)
+        solution = Solution(prior, replace(again, M=M), float(again.error), W)
     return solution
 
 
 def in_coordinates(
     prior: PriorFit, observations: Observations, W: Array, norms: Array
-) -> tuple[Fit, Observations, Array, Array]:
-    """The prior and the observations of w, where [z; -1] = W [w; -1]; then the centre and B from w to θ."""
-    high, low = compensated.matmul(homogeneous(prior.centre, prior.B), W)
+) -> tuple[Fit, Observations, Array]:
+    """The prior and the observations of w, where [z; -1] = W [w; -1]; then the M from w to θ."""
+    high, low = compensated.matmul(prior.M, W)
     if prior.is_correlated:
         high, low = compensated.two_sum(high, low + np.pad(prior.B_correction.T, (0, 1)) @ W)
     R = prior.R @ W
     norms = np.hypot.reduce(R) + COMPENSATED_ERROR * norms @ np.abs(high)
-    start = Fit(np.zeros(len(W) - 1), np.eye(len(W) - 1), R, 0.0, norms)
-    return start, observations.transformed(high, low), -high[:-1, -1], high[:-1, :-1].T
-
-
-def homogeneous(centre: Array, B: Array) -> Array:
-    """M such that θ = centre + z B reads [θ; -1] = M [z; -1]."""
-    M = np.zeros((len(centre) + 1, len(B) + 1))
-    M[:-1, :-1], M[:-1, -1], M[-1, -1] = B.T, -centre, 1.0
-    return M
+    return Fit(np.eye(len(W)), R, norms), observations.transformed(high, low), high
 
 
 def require_identified(fit: Fit, layout: Layout, consequence: str) -> None:

@@ -3,12 +3,11 @@
 The fast way is a Cholesky factor of those sums, and the safe way is Householder's QR.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.linalg import lapack
 
-from truepost.exact.regression.observations import CHUNK_SIZE, Observations
 from truepost.layout import Array
 from truepost.linalg import diagonal_signs, triangle
 
@@ -17,29 +16,21 @@ from truepost.linalg import diagonal_signs, triangle
 MAX_CONDITION_ONE_PASS = 200.0
 MAX_CONDITION_TWO_PASSES = 1e6
 
-
-def data_triangle(observations: Observations) -> tuple[Array, float]:
-    """R, (d+1, d+1), with RᵀR = [X y]ᵀ [X y] / sd²; and how many times a QR's its rounding errors are."""
-    R, magnification = _by_cholesky(observations) or (_by_householder(observations), 1.0)
-    sd = observations.independent.noise
-    return (R if sd.ndim else R / sd), magnification
+type Chunks = Iterator[tuple[Array, Array]]
 
 
-def _by_householder(observations: Observations) -> Array:
-    R = np.zeros((observations.X.shape[1] + 1,) * 2)
+def by_householder(chunks: Chunks, d: int) -> Array:
+    R = np.zeros((d + 1, d + 1))
     filled = R[:0]
-    for X, y in observations.chunks():
+    for X, y in chunks:
         filled = triangle(np.concatenate([filled, np.concatenate([X, y[:, None]], axis=1)]))
     R[: len(filled)] = filled * diagonal_signs(filled)[:, None]
     return R
 
 
-def _by_cholesky(observations: Observations) -> tuple[Array, float] | None:
-    """None where it would lose digits, and for a job too small to gain by it."""
-    count, d = observations.X.shape
-    if count * d < CHUNK_SIZE or count <= d:
-        return None
-    first, condition = _cholesky_of_sums(observations.chunks(), d)
+def by_cholesky(chunks: Callable[[], Chunks], d: int) -> tuple[Array, float] | None:
+    """Also how many times a QR's its rounding errors are. None where it would lose digits."""
+    first, condition = _cholesky_of_sums(chunks(), d)
     if condition <= MAX_CONDITION_ONE_PASS:
         return first, condition
     if not condition <= MAX_CONDITION_TWO_PASSES:
@@ -47,12 +38,12 @@ def _by_cholesky(observations: Observations) -> tuple[Array, float] | None:
     # The columns of [X y] R⁻¹ are all but orthogonal, so their own sums lose nothing.
     inverted = inverse(first)
     for_X, for_y = np.ascontiguousarray(inverted[:-1, :-1]), inverted[:, -1]
-    orthogonal = ((X @ for_X, X @ for_y[:-1] + y * for_y[-1]) for X, y in observations.chunks())
+    orthogonal = ((X @ for_X, X @ for_y[:-1] + y * for_y[-1]) for X, y in chunks())
     second, condition = _cholesky_of_sums(orthogonal, d)
     return (second @ first, condition) if condition <= MAX_CONDITION_ONE_PASS else None
 
 
-def _cholesky_of_sums(chunks: Iterator[tuple[Array, Array]], d: int) -> tuple[Array, float]:
+def _cholesky_of_sums(chunks: Chunks, d: int) -> tuple[Array, float]:
     """The upper factor of the sums of products, and its condition number."""
     gram = np.zeros((d + 1, d + 1))
     with np.errstate(all="ignore"):
@@ -78,3 +69,7 @@ def conditions(R: Array) -> Array:
     diagonal = np.einsum("...ii->...i", scaled)
     np.maximum(diagonal, 1e-20, out=diagonal)
     return np.fmin(np.abs(inverse(scaled)).max(-2, initial=0), np.inf)
+
+
+def data_triangle(observations):  # type: ignore[no-untyped-def]
+    return observations.triangle

@@ -1,19 +1,18 @@
 """What the default method can be asked, what it answers, and how far apart two answers are."""
 
-from typing import Literal, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from truepost.accuracy import LIMIT, evidence_unit
 from truepost.layout import Array
 
-# The largest error of an answer: of a mean in sds, and of a covariance in products of two sds.
-LIMIT = 1e-6
 # Two computations must agree this well. The margin is for their agreeing by chance.
 AGREEMENT = LIMIT / 100
 # A redundant observation may miss the value that the others fix by this share of the numbers involved.
 MISFIT = 1e-9
-EPS = float(np.finfo(float).eps)
 
 
 class Projection(NamedTuple):
@@ -23,11 +22,12 @@ class Projection(NamedTuple):
     d: Array
 
 
-# "filtered" gives the filtered and then the predicted moments along a first axis, and "evidence" gives none.
-type Query = Literal["evidence", "filtered", "smoothed"] | Projection
+# "filtered" gives the filtered and then the predicted moments along a first axis.
+type Query = Literal["filtered", "smoothed"] | Projection
 
 
-class Chain(Protocol):
+@dataclass(eq=False, repr=False)
+class Chain:
     """The posterior as a Markov chain that runs backwards: with independent e[k] ~ N(0, I),
 
         z[k] = z[k+1] F[k] + e[k] H[k],    x[k] = mean[k] + z[k] L[k],    Cov z[k] = U[k]ᵀ U[k].
@@ -38,19 +38,12 @@ class Chain(Protocol):
     F: Array
     H: Array
     L: Array
-
-    @property
-    def U(self) -> Array: ...
-
-    @property
-    def is_used(self) -> NDArray[np.bool_]:
-        """(T, n): which entries of e[k] move a state. Singular noises leave some over."""
-
-    def inverse(self) -> Array:
-        """(T, 2n, 3n): [s[k], e[k-1]] = inverse[k] @ [s[k-1], d[k], d[k-1]], where d = x - mean.
-
-        The last s is the last e. Where noises are singular, this inverts the chain on its support.
-        """
+    U: Array
+    # (T, n): which entries of e[k] move a state. Singular noises leave some over.
+    is_used: NDArray[np.bool_]
+    # (T, 2n, 3n): [s[k], e[k-1]] = inverse[k] @ [s[k-1], d[k], d[k-1]], where d = x - mean.
+    # The last s is the last e. Where noises are singular, this inverts the chain on its support.
+    inverse: Array
 
 
 class Answer(NamedTuple):
@@ -77,11 +70,6 @@ class Answer(NamedTuple):
                 ]
             )
         )
-
-
-def evidence_unit(log_evidence: float) -> float:
-    """A log evidence is right to within LIMIT, or to ten digits if it is large."""
-    return max(1.0, 1e-4 * abs(log_evidence))
 
 
 def ratio(errors: Array, units: Array) -> float:

@@ -4,25 +4,20 @@ They are there to be read and compared. Each answer is held against the default 
 rounding has moved it.
 """
 
-from functools import cached_property
-
 import numpy as np
 from scipy.linalg import block_diag, cho_solve, lapack, solve_triangular
 
-from truepost.errors import NotExactError
-from truepost.exact.trajectory.answer import EPS, LIMIT, Answer, ratio
-from truepost.exact.trajectory.kalman import KalmanPosterior
+from truepost.exact.confirmed import refusal
+from truepost.exact.trajectory.confirmed import DenseTrajectory
 from truepost.exact.trajectory.lifted import lift
-from truepost.exact.trajectory.posterior import TrajectoryPosterior
 from truepost.layout import Array
-from truepost.linalg import cholesky_factor, log_determinant
+from truepost.linalg import log_determinant
 from truepost.models.trajectory import Trajectory
 from truepost.posterior.base import white_logpdf
-from truepost.posterior.gaussian import Gaussian
 
 
 @np.errstate(all="ignore")
-def covariance_form(model: Trajectory) -> TrajectoryPosterior:
+def covariance_form(model: Trajectory) -> DenseTrajectory:
     """Conditions the joint Gaussian of x and y: K = P Cᵀ (C P Cᵀ + R)⁻¹."""
     lifted = lift(model)
     P, C, R = lifted.cov, lifted.C, lifted.R
@@ -35,7 +30,7 @@ def covariance_form(model: Trajectory) -> TrajectoryPosterior:
 
 
 @np.errstate(all="ignore")
-def information_form(model: Trajectory) -> TrajectoryPosterior:
+def information_form(model: Trajectory) -> DenseTrajectory:
     """Adds precisions: Λ = A⁻ᵀ Q⁻¹ A⁻¹ + Cᵀ R⁻¹ C, and Λ mean = A⁻ᵀ Q⁻¹ v + Cᵀ R⁻¹ y."""
     lifted = lift(model)
     B, v, C, y = lifted.A_inverse, lifted.v, lifted.C, lifted.y
@@ -54,7 +49,7 @@ def information_form(model: Trajectory) -> TrajectoryPosterior:
 
 
 @np.errstate(all="ignore")
-def map_form(model: Trajectory) -> TrajectoryPosterior:
+def map_form(model: Trajectory) -> DenseTrajectory:
     """Finds the mode: least squares for H x ≈ z with covariance W, by a QR of the whitened system."""
     lifted = lift(model)
     z, H = np.concatenate([lifted.v, lifted.y]), np.vstack([lifted.A_inverse, lifted.C])
@@ -62,53 +57,18 @@ def map_form(model: Trajectory) -> TrajectoryPosterior:
     orthogonal, U = np.linalg.qr(_whitened(W, H))
     inverse, failed = lapack.dtrtri(U)
     if failed:
-        raise _refusal("the least-squares system is singular, or nearly so")
+        raise refusal("the least-squares system is singular, or nearly so")
     mean = inverse @ (orthogonal.T @ _whitened(W, z))
 
     log_posterior = white_logpdf(np.zeros_like(mean)) + log_determinant(U)
     return DenseTrajectory(model, mean, inverse @ inverse.T, _normal_logpdf(z - H @ mean, W) - log_posterior)
 
 
-class DenseTrajectory(TrajectoryPosterior, Gaussian):
-    """A dense method's moments and evidence, once the default method has confirmed them."""
-
-    def __init__(self, model: Trajectory, mean: Array, cov: Array, log_evidence: float | Array) -> None:
-        default, log_evidence = KalmanPosterior(model), float(log_evidence)
-        # What noise-free observations fix is left with a rounding error for its variance.
-        varies = default.flat_sd > 0
-        cov = np.where(np.outer(varies, varies), (cov + cov.T) / 2, 0.0)
-        last_digits = 4 * EPS * np.where(varies, np.abs(mean), 8 * np.abs(mean).max())
-        self.error = default.error + Answer(default.flat_mean, default.cov(), default.log_evidence).distance(
-            Answer(mean, cov, log_evidence), np.maximum(default.flat_sd, last_digits / LIMIT)
-        )
-        if not self.error <= LIMIT:
-            raise _refusal(f"rounding moves its answer by more than {LIMIT:g} sd")
-        self.model, self._mean, self._cov, self._log_evidence = model, mean, cov, log_evidence
-
-        # Entries that are each right can still lose a narrow direction, which whitening depends on.
-        factor = cholesky_factor(cov, default.rank)
-        self.factor = factor[factor.any(1)]
-        white = np.random.default_rng(0).standard_normal((8, default.rank))
-        squares = (self.whiten(default.unwhiten(white)) ** 2).sum(1)
-        if self.rank != default.rank or not ratio(squares - (white**2).sum(1), squares**0.5) <= LIMIT:
-            raise _refusal("the posterior is too narrow in some direction for a dense covariance to hold it")
-
-    @cached_property
-    def step_cov(self) -> Array:
-        entries = np.arange(len(self._mean)).reshape(len(self.model.y), -1, 1)
-        return self.pair_cov(entries, entries.mT)
-
-    @cached_property
-    def lag_cov(self) -> Array:
-        entries = np.arange(len(self._mean)).reshape(len(self.model.y), -1, 1)
-        return self.pair_cov(entries[:-1], entries[1:].mT)
-
-
 def _cholesky(name: str, matrix: Array) -> Array:
     """The lower factor."""
     factor, failed = lapack.dpotrf(matrix, lower=True)
     if failed:
-        raise _refusal(f"{name} is singular, or nearly so")
+        raise refusal(f"{name} is singular, or nearly so")
     return factor
 
 
@@ -122,7 +82,3 @@ def _whitened(cholesky: Array, values: Array) -> Array:
 
 def _normal_logpdf(deviation: Array, cholesky: Array) -> float:
     return float(white_logpdf(_whitened(cholesky, deviation)) - log_determinant(cholesky))
-
-
-def _refusal(reason: str) -> NotExactError:
-    return NotExactError(f'this method cannot solve the model: {reason}; use method="kalman"')

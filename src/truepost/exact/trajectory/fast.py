@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from truepost.accuracy import EPS, evidence_unit
 from truepost.arrays import read_only
-from truepost.exact.trajectory.answer import EPS, Answer, Projection, Query, evidence_unit
+from truepost.exact.trajectory.answer import Answer, Chain, Projection, Query
 from truepost.kernels.decorrelate import decorrelate
 from truepost.kernels.kalman_filter import Output, System, run_filter, run_whitening
 from truepost.kernels.kalman_smoother import run_smoother
@@ -21,7 +22,7 @@ from truepost.models.trajectory import Trajectory
 # A series with this many states in all gets kernels compiled for the state's size, up to a limit.
 FIXED_SIZE_ENTRIES = 10_000
 FIXED_SIZE_LIMIT = 32
-_NO_STATES, _NO_MEANS = np.empty((0, 0, 0)), np.empty((0, 0))
+_NO_STATES = np.empty((0, 0, 0))
 
 
 class StateSpace(NamedTuple):
@@ -66,9 +67,9 @@ class FastRun:
         self.operations = steps * 5 * (n + 2) * (n + m)
         self.out = Output(
             predicted=np.empty((steps, n + 1, n)) if query == "filtered" else _NO_STATES,
-            states=_NO_STATES if query == "evidence" else np.empty((steps, n + 1, n)),
+            states=np.empty((steps, n + 1, n)),
             links=np.empty((steps, 2 * n + 1, n)) if query == "smoothed" else _NO_STATES,
-            misfits=np.full((steps, m), np.nan) if self.system.has_noise_free else _NO_MEANS,
+            misfits=np.full((steps * self.system.has_noise_free, m), np.nan),
             sizes=np.empty(n),
         )
         self.log_evidence, self._squares, self._magnification = run_filter(
@@ -81,7 +82,7 @@ class FastRun:
         magnification = self._magnification + cancellation + self._decorrelation()
         # Errors in the innovations reach the evidence in proportion to the innovations.
         to_evidence = math.sqrt(1 + self._squares / len(self.space.y)) / evidence_unit(self.log_evidence)
-        error = EPS * magnification * (to_evidence if self.query == "evidence" else max(to_evidence, 1))
+        error = EPS * magnification * max(to_evidence, 1)
         error = error if math.isfinite(self.log_evidence) else math.inf
         chain = FastChain(self) if self.query == "smoothed" else None
         return Answer(mean, cov, float(self.log_evidence), float(error), chain)
@@ -96,8 +97,6 @@ class FastRun:
     def _moments(self) -> tuple[Array, Array, float]:
         """Also by how much the numbers that made them outweigh their sds."""
         sizes = self.out.sizes
-        if self.query == "evidence":
-            return _NO_MEANS, _NO_STATES, 0.0
         if self.query == "smoothed":
             mean, cov, least = self.smooth()
             return mean, cov, _cancellation(sizes, least)
@@ -127,8 +126,8 @@ def _cancellation(sizes: Array, variances: Array) -> float:
     return sum(size / math.sqrt(var) if var > RELIABLE_SD**2 else math.inf for size, var in pairs)
 
 
-class FastChain:
-    """The `Chain` of a run, in the filter's own noises z."""
+class FastChain(Chain):
+    """In the filter's own noises z. What takes another pass is found on first use."""
 
     def __init__(self, run: FastRun) -> None:
         n = len(run.out.sizes)
@@ -136,20 +135,21 @@ class FastChain:
         self._run = run
 
     @cached_property
-    def U(self) -> Array:
+    def U(self) -> Array:  # type: ignore[override]
         factors = np.empty(self.L.shape)
         self._run.smooth(factors)
         return factors
 
     @cached_property
-    def is_used(self) -> NDArray[np.bool_]:
+    def is_used(self) -> NDArray[np.bool_]:  # type: ignore[override]
         system, (steps, n, _) = self._run.system, self.L.shape
         if not system.has_noise_free and system.G.any(2).all() and system.initial[1:].any(1).all():
             return np.ones((steps, n), dtype=bool)
-        moves = self.inverse().any(2)
+        moves = self.inverse.any(2)
         return np.vstack([moves[1:, n:], moves[-1, :n]])
 
-    def inverse(self) -> Array:
+    @property
+    def inverse(self) -> Array:  # type: ignore[override]
         system, (steps, n, _) = self._run.system, self.L.shape
         inverses = np.concatenate([factor_inverse(system.initial[None, 1:]), factor_inverse(system.G)])
         maps = np.zeros((steps, 2 * n, 3 * n))

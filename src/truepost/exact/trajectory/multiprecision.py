@@ -6,14 +6,14 @@ singular but for rounding is singular, and an observation that is redundant but 
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal, localcontext
 
 import numpy as np
 from numpy.typing import NDArray
 
+from truepost.accuracy import EPS
 from truepost.errors import NotExactError
-from truepost.exact.trajectory.answer import AGREEMENT, EPS, MISFIT, Answer, Projection, Query
+from truepost.exact.trajectory.answer import AGREEMENT, MISFIT, Answer, Chain, Projection, Query
 from truepost.exact.trajectory.recursion import (
     Numbers,
     Smoothed,
@@ -121,7 +121,7 @@ class _DecimalRun:
             states = filtered + [(step.predicted_m, step.X) for step in self.updates]
         else:
             states = [(step.mean, step.factor) for step in self.smoothed]
-        n = len(states[0][0]) if states else 0
+        n = len(states[0][0])
         shape = (2, -1, n) if query == "filtered" else (len(states), n)
         mean = np.array([m for m, _ in states], dtype=float).reshape(shape)
         factors = [L.astype(float) for _, L in states]
@@ -281,22 +281,8 @@ def _shortened(array: Array) -> Numbers:
     return exactly(np.ldexp(np.rint(fractions * 2.0**44), exponents - 44))
 
 
-@dataclass(eq=False)
-class StoredChain:
-    """A `Chain` whose z is N(0, I) given all the data. Nothing in it cancels, so floats can hold it."""
-
-    F: Array
-    H: Array
-    L: Array
-    U: Array
-    is_used: Mask
-    maps: Array
-
-    def inverse(self) -> Array:
-        return self.maps
-
-
-def _chain(steps: list[Step], updates: list[Update], smoothed: list[Smoothed]) -> StoredChain:
+def _chain(steps: list[Step], updates: list[Update], smoothed: list[Smoothed]) -> Chain:
+    """Its z is N(0, I) given all the data. Nothing in it cancels, so floats can hold it."""
     count, n = len(steps), len(smoothed[0].mean)
     (F, H, L), is_used = np.zeros((3, count, n, n)), np.zeros((count, n), bool)
     maps, later = np.zeros((count, 2 * n, 3 * n)), 0
@@ -317,7 +303,7 @@ def _chain(steps: list[Step], updates: list[Update], smoothed: list[Smoothed]) -
             noises[earlier : len(update.X), 2 * n :] = -w @ A
         z, e = np.split(update.rotation[:, len(C) :].astype(float).T @ noises, [len(update.L)])
         maps[k, : len(z)], maps[k, n : n + len(e)] = z, e
-    return StoredChain(F, H, L, np.tile(np.eye(n), (count, 1, 1)), is_used, maps)
+    return Chain(F, H, L, np.tile(np.eye(n), (count, 1, 1)), is_used, maps)
 
 
 def _inverse(factor: Array) -> Array:

@@ -1,53 +1,74 @@
-"""What the posterior of a trajectory offers, by whichever method it was found."""
+"""The posterior of a trajectory by the default method: the Kalman filter and a smoother, in O(T)."""
 
 import operator
-from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from truepost.arrays import as_covariance, as_matrix, as_vector
+from truepost.arrays import read_only
 from truepost.exact.filtered import FilteredMoments
-from truepost.exact.trajectory.answer import Projection
+from truepost.exact.trajectory.answer import Answer, Chain
+from truepost.exact.trajectory.fast import StateSpace
+from truepost.exact.trajectory.forecast import Forecast, forecast
 from truepost.exact.trajectory.lifted import Lifted, lift
 from truepost.exact.trajectory.refinement import refined
-from truepost.layout import Array, Layout
+from truepost.exact.trajectory.whitening import Whitening
+from truepost.layout import Array, Indices, Layout
+from truepost.linalg import log_determinant
 from truepost.models.trajectory import Trajectory
+from truepost.posterior.base import white_logpdf
 from truepost.posterior.gaussian import GaussianPosterior
 
-# What a forecast needs, and how many axes each has when it is constant.
-_MOTION = {"transition": 2, "process_cov": 2, "inputs": 1}
-_SENSOR = {"observation": 2, "observation_cov": 2, "observation_offset": 1}
-
-
-@dataclass(frozen=True, eq=False)
-class Forecast:
-    """The moments of the states and observations at the steps T, T + 1, and so on."""
-
-    mean: Array
-    cov: Array
-    observation_mean: Array
-    observation_cov: Array
+# From this size on, BLAS beats the kernels.
+WIDE_STATE = 40
 
 
 class TrajectoryPosterior(GaussianPosterior):
-    model: Trajectory
+    """`step_cov`, (T, n, n), is the covariance of each x[k]."""
+
+    def __init__(self, model: Trajectory) -> None:
+        self.model = model
+        answer = _wide_answer(model) if len(model.initial_mean) >= WIDE_STATE else None
+        answer = answer or self._answer
+        self._mean, self.step_cov, self.error = answer.mean, read_only(answer.cov), answer.error
+
+    @cached_property
+    def _answer(self) -> Answer:
+        return refined(self.model, "smoothed")
 
     @property
-    @abstractmethod
-    def step_cov(self) -> Array:
-        """(T, n, n): the covariance of each x[k]."""
+    def _chain(self) -> Chain:
+        assert self._answer.chain
+        return self._answer.chain
 
-    @property
-    @abstractmethod
-    def lag_cov(self) -> Array:
-        """(T-1, n, n): Cov(x[k], x[k+1])."""
+    @cached_property
+    def _whitening(self) -> Whitening:
+        return Whitening(self._chain, self._mean)
 
     @cached_property
     def layout(self) -> Layout:
         return self.model.layout
+
+    @cached_property
+    def flat_mean(self) -> Array:
+        return self._mean.ravel()
+
+    @cached_property
+    def flat_sd(self) -> Array:
+        return np.sqrt(np.diagonal(self.step_cov, axis1=1, axis2=2)).ravel()
+
+    @cached_property
+    def lag_cov(self) -> Array:
+        """(T-1, n, n): Cov(x[k], x[k+1]) = (U[k+1] F[k] L[k])ᵀ U[k+1] L[k+1]."""
+        U, F, L = self._chain.U[1:], self._chain.F[:-1], self._chain.L
+        varies = self.flat_sd.reshape(len(L), 1, -1) > 0
+        return (U @ F @ L[:-1] * varies[:-1]).mT @ (U @ L[1:] * varies[1:])
+
+    @cached_property
+    def log_evidence(self) -> float:
+        return self._answer.log_evidence
 
     @cached_property
     def filtered(self) -> FilteredMoments:
@@ -73,43 +94,89 @@ class TrajectoryPosterior(GaussianPosterior):
 
         One that varies has `steps` entries. Those left out stay as in the model, where they must be constant.
         """
-        if operator.index(steps) < 1:
-            raise ValueError(f"steps must be at least 1; got {steps}")
-        if unknown := future.keys() - _MOTION.keys() - _SENSOR.keys():
-            raise ValueError(f"a forecast takes {[*_MOTION, *_SENSOR]}; got {sorted(unknown)}")
-        for name, axes in (_MOTION | _SENSOR).items():
-            if name not in future and getattr(self.model, name).ndim > axes:
-                raise ValueError(f"{name} varies by step, so the forecast needs its next {steps} values")
-            future.setdefault(name, getattr(self.model, name))
-        model, (known, m), n = self.model, self.model.y.shape, len(self.model.initial_mean)
-        C = as_matrix("observation", future["observation"], (m, n), steps)
-        R = as_covariance("observation_cov", future["observation_cov"], m, steps)
-        d = as_vector("observation_offset", future["observation_offset"], m, steps)
-        ahead = {
-            "transition": as_matrix("transition", future["transition"], (n, n), steps),
-            "process_cov": as_covariance("process_cov", future["process_cov"], n, steps),
-            "inputs": as_vector("inputs", future["inputs"], n, steps),
-            "observation": C,
-            "observation_cov": R,
-            "observation_offset": d,
-        }
-        # The filter runs on from the start, since the last covariance may have lost digits that matter later.
-        joined = {
-            name: _joined(getattr(model, name), known - (name in _MOTION), ahead[name], steps, axes)
-            for name, axes in (_MOTION | _SENSOR).items()
-        }
-        y = np.vstack([model.y, np.full((steps, m), np.nan)])
-        longer = Trajectory(y, initial_mean=model.initial_mean, initial_cov=model.initial_cov, **joined)
-        both = Projection(np.zeros((steps, n + m, n)), np.zeros((steps, n + m)))
-        both.C[:, :n], both.C[:, n:], both.d[:, n:] = np.eye(n), C, d
-        mean, cov, *_ = refined(longer, both)
-        return Forecast(mean[:, :n], cov[:, :n, :n], mean[:, n:], cov[:, n:, n:] + R)
+        return forecast(self.model, steps, future)
+
+    @property
+    def rank(self) -> int:
+        return self._whitening.rank
+
+    def whiten(self, flat: Array) -> Array:
+        return self._whitening.to_white.apply(flat)
+
+    def unwhiten(self, white: Array) -> Array:
+        flat = self._whitening.from_white.apply(white)
+        fixed = np.flatnonzero(self.flat_sd == 0)
+        flat[..., fixed] = self.flat_mean[fixed]
+        return flat
+
+    def flat_logpdf(self, flat: Array) -> Array:
+        return white_logpdf(self.whiten(flat)) - self._log_volume
+
+    @cached_property
+    def _log_volume(self) -> float:
+        """Half the log determinant of the covariance. It follows from p(x | y) = p(x, y) / p(y) at zero."""
+        model, system = self.model, StateSpace.of(self.model).system()
+        sds = np.broadcast_to(system.noise_sd, model.y.shape)[~np.isnan(model.y)]
+        if self.rank < self._mean.size or not sds.all():
+            return self._whitening.log_volume()
+        means = "y", "initial_mean", "inputs", "observation_offset"
+        zero = replace(model, **{name: 0 * getattr(model, name) for name in means})
+        G = np.broadcast_to(system.G, (len(model.y) - 1, *system.G.shape[1:]))
+        noises = (
+            log_determinant(system.initial[1:]) + log_determinant(G) + np.log(np.sqrt(2 * np.pi) * sds).sum()
+        )
+        return noises + refined(zero, "smoothed").log_evidence
+
+    def pair_cov(self, first: Indices, second: Indices) -> Array:
+        varies = (self.flat_sd[first] > 0) & (self.flat_sd[second] > 0)
+        first, second = (np.asarray(entry, dtype=np.intp) % self._mean.size for entry in (first, second))
+        early, late, n = np.minimum(first, second), np.maximum(first, second), self._mean.shape[1]
+        out = np.where(varies, self.step_cov[early // n, early % n, late % n], 0.0)
+        if (apart := (early // n != late // n) & varies).any():
+            # Each pair takes a copy of a matrix, so a few at a time stay in the cache.
+            parts = np.array_split(
+                np.stack([early, late])[:, apart], 1 + apart.sum() * n * n // 2**17, axis=1
+            )
+            out[apart] = np.concatenate([self._cov_across_steps(*part) for part in parts])
+        return out
+
+    def _cov_across_steps(self, early: Indices, late: Indices) -> Array:
+        """Cov(x[j], x[k]) = (F[k-1] … F[j] L[j])ᵀ U[k]ᵀ U[k] L[k], for flat entries, in O(log T) products."""
+        U, L, n = self._chain.U, self._chain.L, self._mean.shape[1]
+        start, stop = early // n, late // n
+        left = L[start, :, early % n, None]
+        right = U[stop].mT @ (U[stop] @ L[stop, :, late % n, None])
+        for F in self._link_products[: int((stop - start).max()).bit_length()]:
+            first, last = (start < stop) & (start % 2 == 1), (start < stop) & (stop % 2 == 1)
+            left[first], right[last] = F[start[first]] @ left[first], F[stop[last] - 1].mT @ right[last]
+            start, stop = (start + 1) // 2, stop // 2
+        return (left * right).sum((1, 2))
+
+    @cached_property
+    def _link_products(self) -> list[Array]:
+        """The matrices F, then their products in pairs, then in fours, and so on."""
+        levels = [self._chain.F[:-1]]
+        while len(levels[-1]) > 1:
+            levels.append(levels[-1][1::2] @ levels[-1][:-1:2])
+        return levels
+
+    def _dense_cov(self) -> Array:
+        (steps, n), U, F, L = self._mean.shape, self._chain.U, self._chain.F, self._chain.L
+        gains, size = (U @ L).mT @ U, steps * n
+        # Column block j holds what z[k] adds to x[j], as k moves on.
+        effects, cov = np.empty((n, 0)), np.empty((size, size))
+        for k in range(steps):
+            past, now = slice(k * n), slice(k * n, k * n + n)
+            effects = np.concatenate([F[k - 1].dot(effects), L[k]], axis=1)
+            block = gains[k].dot(effects[:, past])
+            cov[now, past], cov[past, now], cov[now, now] = block, block.T, self.step_cov[k]
+        is_fixed = self.step_cov.diagonal(0, 1, 2).ravel() == 0
+        cov[is_fixed] = cov[:, is_fixed] = 0.0
+        return cov
 
 
-def _joined(past: Array, past_steps: int, future: Array, future_steps: int, axes: int) -> Any:
-    if past.ndim == axes and np.array_equal(past, future):
-        return past
-    shape = past.shape[-axes:]
-    return np.concatenate(
-        [np.broadcast_to(past, (past_steps, *shape)), np.broadcast_to(future, (future_steps, *shape))]
-    )
+def _wide_answer(model: Trajectory) -> Answer | None:
+    # It needs SciPy, which a small job does without.
+    from truepost.exact.trajectory.tridiagonal import tridiagonal_answer
+
+    return tridiagonal_answer(StateSpace.of(model))

@@ -9,19 +9,11 @@
 
 import numpy as np
 
-from truepost.compensated import two_product, two_sum
-from truepost.exact.trajectory.answer import (
-    AGREEMENT,
-    EPS,
-    LIMIT,
-    MISFIT,
-    Answer,
-    Projection,
-    Query,
-    ratio,
-)
+from truepost.accuracy import EPS, LIMIT
+from truepost.exact.trajectory.answer import AGREEMENT, MISFIT, Answer, Projection, Query, ratio
 from truepost.exact.trajectory.fast import FastRun, StateSpace
 from truepost.exact.trajectory.multiprecision import multiprecision_answer
+from truepost.kernels.compensated import two_product, two_sum
 from truepost.kernels.rows import RELIABLE_SD
 from truepost.layout import Array
 from truepost.models.trajectory import Trajectory
@@ -64,7 +56,7 @@ def replicated_answer(model: Trajectory, query: Query) -> Answer | None:
 
     # No mean can be nearer than its last digit.
     unit = np.maximum(answer.sd + floor * has_decayed, EPS * np.abs(mean) / LIMIT)
-    if run.system.has_noise_free and len(model.y) > LONG_SERIES and mean.size:
+    if run.system.has_noise_free and len(model.y) > LONG_SERIES:
         unit = np.maximum(unit, 64 * EPS * np.median(np.abs(mean), axis=-2, keepdims=True) / AGREEMENT)
     # Where a sum cancels altogether, all runs may find the same zero.
     terms = run.out.states[:, 0] if query == "smoothed" else 0.0
@@ -90,7 +82,7 @@ def _centred(model: Trajectory, centre: Array) -> StateSpace:
 def _uncentred(deviations: Array, centre: Array, query: Query) -> Array:
     if isinstance(query, Projection):
         return _affine(query.C, centre[-len(query.C) :], query.d, deviations)
-    return deviations if query == "evidence" else deviations + centre
+    return deviations + centre
 
 
 def _affine(matrices: Array, x: Array, first: Array, second: Array) -> Array:
@@ -134,6 +126,4 @@ def _in_other_units(space: StateSpace, query: Query, rng: np.random.Generator) -
     # The density of y has a Jacobian for each observation that is neither missing nor redundant.
     is_counted = ~np.isnan(y) & (np.isnan(run.out.misfits) if len(run.out.misfits) else True)
     log_evidence = answer.log_evidence + is_counted.sum(0) @ np.log(r)
-    if query == "evidence":
-        return answer._replace(log_evidence=log_evidence)
     return Answer(answer.mean / s, answer.cov / np.outer(s, s), log_evidence)

@@ -7,16 +7,15 @@ used only where a bound on its rounding errors is small.
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from truepost.accuracy import EPS, LIMIT
+from truepost.exact.trajectory.answer import Answer
 from truepost.exact.trajectory.fast import StateSpace
 from truepost.layout import Array
 
-# In posterior sds.
-MAX_ERROR = 1e-7
-
 
 @np.errstate(all="ignore")
-def tridiagonal_moments(space: StateSpace) -> tuple[Array, Array, float] | None:
-    """The means, the step covariances and the bound. None if it is too large, or some noise is singular."""
+def tridiagonal_answer(space: StateSpace) -> Answer | None:
+    """It has no evidence and no chain. None if the bound is too large, or some noise is singular."""
     system = space.system()
     steps, n = len(system.y), system.initial.shape[1]
     factors = np.concatenate([system.initial[None, 1:], system.G])
@@ -64,8 +63,8 @@ def tridiagonal_moments(space: StateSpace) -> tuple[Array, Array, float] | None:
     inflation += steps * ((W**2).sum(1) * (factors**2).sum(1)).sum(1).max()
     inflation += steps * (space.R.diagonal(0, 1, 2) / system.noise_sd**2 * seen).max()
     size = np.vdot(diagonal, means**2) + sum(np.vdot(data, data) for data in (start, u, y))
-    error = n * np.finfo(float).eps * np.sqrt(inflation * (inflation + size))
-    return (means, covs, float(error)) if error <= MAX_ERROR else None
+    error = n * EPS * np.sqrt(inflation * (inflation + size))
+    return Answer(means, covs, np.nan, float(error)) if error <= LIMIT / 10 else None
 
 
 def _each(stack: Array, count: int) -> Array:

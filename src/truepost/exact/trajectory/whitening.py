@@ -30,7 +30,7 @@ class Whitening:
     def to_white(self) -> Recurrence:
         steps, n = self.mean.shape
         # One more step hands out the last e.
-        maps = np.concatenate([self.chain.inverse(), np.eye(2 * n, 3 * n, -n)[None]])
+        maps = np.concatenate([self.chain.inverse, np.eye(2 * n, 3 * n, -n)[None]])
         maps[1:, n:] = self._rotations @ maps[1:, n:]
         reads = np.vstack([np.arange(steps * n).reshape(steps, n), np.full(n, -1)])
         writes = np.vstack([reads[-1], self._positions])

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from truepost.compensated import matmul, two_product, two_sum
+from truepost.kernels.compensated import matmul, two_product, two_sum
 
 exact = np.vectorize(Fraction, otypes=[object])
 

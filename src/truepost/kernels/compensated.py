@@ -8,25 +8,35 @@ import math
 
 import numpy as np
 
+from truepost.kernels import part
 from truepost.layout import Array
 
 # A product is made in blocks of this many rows and columns, which bounds the memory of its slices.
 BLOCK = 1024
 
 
-def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+@part
+def two_sum[T: (float, Array)](a: T, b: T) -> tuple[T, T]:
     """a + b and its rounding error, exactly (Knuth's TwoSum)."""
     total = a + b
     b_part = total - a
     return total, (a - (total - b_part)) + (b - b_part)
 
 
-def two_product(a: Array, b: Array) -> tuple[Array, Array]:
+@part
+def two_product[T: (float, Array)](a: T, b: T) -> tuple[T, T]:
     """a · b and its rounding error, exactly unless that underflows (Dekker 1971)."""
-    product = a * b
-    a_high, b_high = _leading_bits(a, np.abs(a), 26), _leading_bits(b, np.abs(b), 26)
-    a_low, b_low = a - a_high, b - b_high
+    product, (a_high, a_low), (b_high, b_low) = a * b, _halves(a), _halves(b)
     return product, ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
+
+
+@part
+def _halves[T: (float, Array)](value: T) -> tuple[T, T]:
+    """Two numbers of 26 bits, whose products are exact. They are cut at a scale that cannot overflow."""
+    small = value * 2.0**-28
+    scaled = small * (2.0**27 + 1)
+    high = (scaled - (scaled - small)) * 2.0**28
+    return high, value - high
 
 
 def matmul(A: Array, B: Array) -> tuple[Array, Array]:

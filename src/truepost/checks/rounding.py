@@ -57,6 +57,7 @@ def infer_rounding(draws: Draws, exact: Posterior, marginals: Marginals) -> Roun
     off_support = step
     if exact.rank < exact.layout.size:
         off_support = step + 12 * _rms(exact.unwhiten(after) - exact.unwhiten(before) - (shaken - rows))
+        off_support += 1e-9 * np.nan_to_num(exact.flat_sd, posinf=0)  # a skewed entry's scale may be far less
 
     # Rounding to less than an sd acts as independent noise (Sheppard). Coarser rounding may err all one way.
     coarse = relative > 1

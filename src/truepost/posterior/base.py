@@ -3,12 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from statistics import NormalDist
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from truepost.arrays import read_only
+from truepost.arrays import as_floats, read_only
 from truepost.layout import Array, Indices, Layout, Seed, Variable
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MAX_DENSE_SIZE = 20_000
 
@@ -33,7 +38,7 @@ class Posterior(ABC):
                 return np.exp(white)
 
     A flat vector holds the variables in order, each flattened in C order: D entries in all. The other
-    members are optional. A moment is NaN or infinite where it is not given or does not exist.
+    members are optional. A moment or quantile is NaN or infinite where it is not given or does not exist.
     """
 
     # The variables' shapes by name, from which `layout` is made.
@@ -81,6 +86,12 @@ class Posterior(ABC):
         """(D,), and exactly zero for an entry that the model fixes."""
         return np.full(self.layout.size, np.nan)
 
+    def flat_quantile(self, q: float) -> Array:
+        """(D,): the value below which each entry's own distribution has the mass q, for 0 < q < 1."""
+        if not self.is_gaussian:
+            return np.full(self.layout.size, np.nan)
+        return self.flat_mean + NormalDist().inv_cdf(q) * self.flat_sd
+
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         """The covariance of flat entries first[i] and second[i]. The index arrays broadcast together."""
         return np.where(np.equal(first, second), np.square(self.flat_sd)[first], np.nan)
@@ -101,6 +112,28 @@ class Posterior(ABC):
     @property
     def sd(self) -> dict[str, Array]:
         return self.layout.split(read_only(self.flat_sd))
+
+    def quantile(self, q: ArrayLike) -> dict[str, Array]:
+        """Each entry's marginal quantile, by variable name.
+
+        `q` is a probability strictly between 0 and 1, or an array of them, whose axes then come first.
+        """
+        levels = _probabilities("q", q)
+        flat = np.array([self.flat_quantile(float(level)) for level in levels.flat])
+        return self.layout.split(flat.reshape(*levels.shape, self.layout.size))
+
+    def summary(self, probability: float = 0.95) -> "pd.DataFrame":
+        """A row for each entry, under its label: the mean, the sd and the ends of its central interval.
+
+        `probability` is the interval's mass. The ends' columns are named as "2.5%" and "97.5%" are.
+        """
+        import pandas as pd
+
+        if (mass := _probabilities("probability", probability)).ndim:
+            raise ValueError(f"probability must be one number; got {probability!r}")
+        ends = {f"{100 * q:.12g}%": self.flat_quantile(float(q)) for q in ((1 - mass) / 2, (1 + mass) / 2)}
+        labels = [variable.label(i) for variable in self.layout.variables for i in range(variable.size)]
+        return pd.DataFrame({"mean": self.flat_mean, "sd": self.flat_sd} | ends, index=labels)
 
     def cov(self) -> Array:
         """The dense covariance of the flat vector."""
@@ -137,3 +170,10 @@ class Posterior(ABC):
                 f"so it needs all of {list(self.layout.names)}"
             )
         return self
+
+
+def _probabilities(name: str, values: ArrayLike) -> Array:
+    array = as_floats(name, values)
+    if not ((array > 0) & (array < 1)).all():
+        raise ValueError(f"{name} must lie strictly between 0 and 1; got {values!r}")
+    return array

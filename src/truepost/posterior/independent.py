@@ -55,6 +55,9 @@ class Independent(Posterior):
     def flat_sd(self) -> Array:
         return self.layout.flatten({name: frozen.std() for name, frozen in self.distributions.items()})
 
+    def flat_quantile(self, q: float) -> Array:
+        return self.layout.flatten({name: frozen.ppf(q) for name, frozen in self.distributions.items()})
+
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         unrelated = np.where(np.isfinite(self.flat_mean[first] * self.flat_mean[second]), 0.0, np.nan)
         return np.where(np.equal(first, second), self.flat_sd[first] ** 2, unrelated)

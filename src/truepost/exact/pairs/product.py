@@ -41,6 +41,9 @@ class Conjugate(Posterior):
     def flat_sd(self) -> Array:
         return np.concatenate([factor.flat_sd for factor in self._factors])
 
+    def flat_quantile(self, q: float) -> Array:
+        return np.concatenate([factor.flat_quantile(q) for factor in self._factors])
+
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         first, second = np.broadcast_arrays(first, second)
         cov = np.where(np.isfinite(self.flat_mean[first] * self.flat_mean[second]), 0.0, np.nan)

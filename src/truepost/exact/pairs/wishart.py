@@ -15,6 +15,8 @@ from functools import cached_property
 
 import numpy as np
 from scipy import special, stats
+from scipy.integrate import tanhsinh
+from scipy.optimize.elementwise import find_root
 
 from truepost.errors import NotExactError
 from truepost.exact.hyperparameters.conjugate import MultivariateT
@@ -69,6 +71,14 @@ class Wishart(Family):
     @cached_property
     def flat_sd(self) -> Array:
         return np.sqrt(self.pair_cov(np.arange(self.V.size), np.arange(self.V.size)))
+
+    def flat_quantile(self, q: float) -> Array:
+        scale = np.sqrt(np.outer(np.diagonal(self.V), np.diagonal(self.V)))
+        quantiles = np.full(scale.shape, stats.chi2.ppf(q, self.nu))
+        quantiles[self._below] = quantiles.T[self._below] = _off_diagonal(
+            q, self.nu, (self.V / scale)[self._below]
+        )
+        return (scale * quantiles).ravel()
 
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         (i, j), (k, m), V = np.divmod(first, len(self.V)), np.divmod(second, len(self.V)), self.V
@@ -138,6 +148,12 @@ class NormalWishart(Family):
     @cached_property
     def flat_sd(self) -> Array:
         return np.sqrt(self.pair_cov(np.arange(self.layout.size), np.arange(self.layout.size)))
+
+    def flat_quantile(self, q: float) -> Array:
+        scale = np.sqrt(np.diagonal(self._V_inverse) / (self._kappa[:, None] * self._df))
+        return np.r_[
+            self._precision.flat_quantile(q), np.ravel(self._m + scale * special.stdtrit(self._df, q))
+        ]
 
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         """E[μ | T] is constant, so a mean is uncorrelated with T and with the other means."""
@@ -214,3 +230,24 @@ def update(
     of_normals = d / 2 * (np.log(weights / (2 * np.pi)).sum() - np.log(kappa / (2 * np.pi)).sum())
     log_integral = Wishart.log_normaliser(precision.nu, R) - Wishart.log_normaliser(prior.nu, prior.R)
     return NormalWishart(precision, means, m[:-1], kappa) if means else precision, of_normals + log_integral
+
+
+def _off_diagonal(q: float, nu: float, rho: Array) -> Array:
+    """The quantile of Tᵢⱼ / √(Vᵢᵢ Vⱼⱼ), which is ((1 + ρ) A - (1 - ρ) B) / 2 for independent χ²(ν) A and B.
+
+    Its CDF is an integral over the upper tail probability u of the term with the smaller weight.
+    """
+
+    def given(u: Array, t: Array, r: Array) -> Array:
+        return special.chdtr(nu, np.maximum(2 * t + (1 - r) * special.chdtri(nu, u), 0) / (1 + r))
+
+    def excess(t: Array, r: Array, level: Array) -> Array:
+        possible = special.chdtrc(nu, np.maximum(-2 * t / (1 - r), 0))
+        return tanhsinh(given, 0, possible, args=(t, r), atol=1e-16, minlevel=4).integral - level
+
+    r, level = np.abs(rho), np.where(rho < 0, 1 - q, q)
+    mean, sd = nu * r, np.sqrt(nu * (1 + r**2))
+    bracket = mean - sd / np.sqrt(level), mean + sd / np.sqrt(1 - level)  # by Cantelli's inequality
+    return (
+        np.where(rho < 0, -1, 1) * find_root(excess, bracket, args=(r, level), tolerances={"fatol": 1e-15}).x
+    )

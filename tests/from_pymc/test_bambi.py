@@ -136,6 +136,7 @@ MODELS = {
     "centred effects": lambda: built("y ~ x + (1|group)", noncentered=False, priors=FIXED_SD),
     "group slopes": lambda: built("y ~ x + (0 + z|group)", priors=FIXED_SD),
     "spline": lambda: built("y ~ bs(x, df=4)"),
+    "two intercepts": lambda: built(bmb.Formula("y ~ x", "sigma ~ z")),
     "aliases": aliased,
 }
 

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import pymc as pm
-from pytensor.graph.basic import clone_get_equiv
-from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import toposort
 
 
@@ -26,9 +24,9 @@ class Parts:
     def assembled(self, substitutes: Mapping[Any, Any] | None = None) -> Any:
         """A new `pm.Model` of the parts. Wherever they use a key of `substitutes`, it uses the value."""
         named = self.free | self.observed | self.deterministics | self.potentials
-        graphs = graph_replace(list(named.values()), dict(substitutes or {}), strict=False)
-        copies = clone_get_equiv([], graphs, copy_inputs=False, copy_orphans=False)
-        named = {name: copies.get(graph, graph) for name, graph in zip(named, graphs, strict=True)}
+        copies: dict[Any, Any] = {}
+        _copy(list(named.values()), substitutes or {}, copies)
+        named = {name: copies[variable] for name, variable in named.items()}
         parents_first = {node: place for place, node in enumerate(toposort(named.values()))}
 
         with pm.Model(model=None) as model:
@@ -49,3 +47,15 @@ class Parts:
                 pm.Potential(name, named[name])
         model.free_RVs.sort(key=lambda rv: list(self.free).index(rv.name))
         return model
+
+
+def _copy(variables: list[Any], substitutes: Mapping[Any, Any], copies: dict[Any, Any]) -> None:
+    """Each node is copied once. `graph_replace` would leave the substitutes tied to the originals."""
+    for node in list(toposort(variables, blockers=[*substitutes, *copies])):
+        for old in node.inputs:
+            if old in substitutes and old not in copies:
+                _copy([substitutes[old]], substitutes, copies)
+                copies[old] = copies[substitutes[old]]
+        if node.outputs[0] not in copies:
+            new = node.clone_with_new_inputs([copies.get(old, old) for old in node.inputs])
+            copies.update(zip(node.outputs, new.outputs, strict=True))

@@ -49,8 +49,11 @@ def failure_without_intercepts(
     `arrays` are the draws as aligned with `layout`, and `check` judges some of those.
     """
     doubted = intercepts_in_doubt(draws, layout)
-    kept = [v.name for v in layout.variables if v.name not in doubted and "__obs__" not in v.dims]
-    if kept and (result := check({name: arrays[name] for name in kept})).verdict == "fail":
+    if doubted.keys().isdisjoint(arrays):
+        return check(arrays)
+    tied = [v.name for v in layout.variables if v.name in doubted or "__obs__" in v.dims]
+    others = {name: array for name, array in arrays.items() if name not in tied}
+    if others and (result := check(others)).verdict == "fail":
         return result
     advice = _ADVICE[next(iter(doubted.values()))]
     raise ValueError(f"the draws cannot be judged, for only {' and '.join(doubted)} is off. {advice}")

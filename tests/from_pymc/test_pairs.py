@@ -189,6 +189,16 @@ def test_the_moments_are_those_of_quadrature():
     np.testing.assert_allclose(solved("multinomial").mean["x"], table.mean(), rtol=1e-12)
 
 
+def test_a_named_or_frozen_model_with_gaps_is_read_and_left_alone():
+    with pm.Model("trial") as model:
+        pm.Poisson("y", gamma(), observed=gaps(COUNTS))
+        before = dict(model.named_vars)
+        for each in (model, pm.model.transform.optimization.freeze_model(model)):
+            assert repr(truepost.solve(each)) == "Conjugate(trial::x ~ Gamma(alpha=12, beta=7))"
+    assert model.named_vars == before
+    assert all(variable.name == name for name, variable in before.items())
+
+
 def test_the_answer_names_its_family_and_keeps_the_labels():
     exact = solved("arms")
     assert repr(exact) == "Conjugate(x ~ Beta(alpha=[2, 10], beta=[12, 3]))"
@@ -380,6 +390,16 @@ REFUSALS = {
         ),
         "transform",
     ),
+    "positive mean": (
+        lambda: pm.MvNormal(
+            "y",
+            pm.Flat("mu", shape=2, transform=pm.distributions.transforms.log_exp_m1),
+            tau=wishart(),
+            observed=Y,
+        ),
+        "transform",
+    ),
+    "negative weight": (lambda: pm.MvNormal("y", M0, tau=-1 * wishart(), observed=Y), "positive definite"),
     "truncated prior": (
         lambda: pm.Poisson("y", pm.Truncated("x", pm.Gamma.dist(2, 3), upper=50), observed=3),
         r"rate of x \(Truncated\)",

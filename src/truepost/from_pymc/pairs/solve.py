@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from pymc.distributions.transforms import LogExpM1, _default_transform
+from pymc.distributions.transforms import LogExpM1, LogTransform, _default_transform
 from pytensor.graph.traversal import ancestors
 
 from truepost.errors import NotExactError
@@ -88,8 +88,8 @@ def _require_plain_terms(model: Any) -> None:
 
 def _reaches_everywhere(transform: Any, rv: Any) -> bool:
     default = _default_transform(rv.owner.op, rv)
-    if type(transform) is LogExpM1:
-        return True  # It reaches all positive values, as the log does.
+    if (type(transform), type(default)) == (LogExpM1, LogTransform):
+        return True
     return type(transform) is type(default) and _bounds_function(transform) == _bounds_function(default)
 
 
@@ -127,11 +127,11 @@ def _log_densities(graphs: Graphs, point: dict[Any, Array]) -> Array:
     """Each term of the model's own log density."""
     evaluator, found = Evaluator(graphs.bind(point)), []
     for term in graphs.terms:
-        try:
-            with np.errstate(all="ignore"):
+        with graphs.blaming(term.title):
+            try:
                 found.append(np.sum(evaluator(term.logp), dtype=float))
-        except Refusal as fault:
-            raise NotExactError(f"{term.title} has no density: {fault}") from None
+            except Refusal as fault:
+                raise NotExactError(f"{term.title} has no density: {fault}") from None
         if not np.isfinite(found[-1]):
             raise NotExactError(f"{term.title} has values that are impossible under its distribution")
     return np.array(found)

@@ -153,7 +153,7 @@ def test_the_tolerance_sets_the_length_and_memory_does_not_follow(monkeypatch, c
     assert "draws a chain: run 2" in capsys.readouterr().err
     curve = results[1].evidence.cov_convergence
     assert curve.draws[-1] > 1000 * curve.draws[0]
-    assert results[1].diagnostics.draws <= 16 * 500
+    assert results[1].diagnostics.draws <= 4 * 500
 
 
 def test_a_fine_tolerance_finds_a_small_fault_and_allow_bias_excuses_it():

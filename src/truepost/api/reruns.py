@@ -20,8 +20,8 @@ from truepost.sampling.target import Request, Runner
 MAX_RUNS = 5
 # By default a run grows to at most this many times its first length, at this tolerance or a wider one.
 MAX_GROWTH, USUAL_TOLERANCE = 16, 0.3
-# A longer run is drawn in pieces. One may hold this many numbers, if that is more.
-PIECE_NUMBERS = 2**23
+# A longer run is drawn in pieces of so many numbers, or of so many times the first length if that is more.
+PIECE_NUMBERS, PIECE_GROWTH = 2**23, 4
 # No right sampler gives these by chance, so a later run cannot excuse them.
 IMPOSSIBLE = {"not finite", "support"}
 
@@ -52,8 +52,8 @@ def check_with_reruns(
     draws, entries = first.draws, entries or exact.layout.size
     require_run_fits(entries, first.chains, draws)
     max_draws = max_draws or math.ceil(MAX_GROWTH * draws * max(USUAL_TOLERANCE / tolerance, 1) ** 2)
-    piece = max(MAX_GROWTH * draws, PIECE_NUMBERS // (first.chains * (entries + STATISTICS)))
-    piece = min(piece, longest_run(entries, first.chains))
+    piece = max(PIECE_GROWTH * draws, PIECE_NUMBERS // (first.chains * (entries + STATISTICS)))
+    whole, piece = (min(n, longest_run(entries, first.chains)) for n in (MAX_GROWTH * draws, piece))
     criteria = Criteria(alpha / math.sqrt(math.comb(MAX_RUNS, 2)), tolerance, allow_bias)
     seconds = yields = 0.0
 
@@ -73,7 +73,8 @@ def check_with_reruns(
 
     verdicts: list[Verdict] = []
     for seed in np.random.SeedSequence(first.seed).generate_state(MAX_RUNS).tolist():
-        result, pieces = None, math.ceil(draws / piece)  # frees the last run's draws
+        result = None  # frees the last run's draws
+        pieces = 1 if draws <= whole else math.ceil(draws / piece)
         with closing(outputs(draws, pieces, seed)) as made:
             result = check_pieces(made, pieces, exact, criteria, independent)
         verdicts.append(result.verdict)
@@ -88,7 +89,7 @@ def check_with_reruns(
         # A short run is cheap, and gets a margin. A failure in pieces is confirmed at the same length.
         needed = math.ceil((result.draws_needed or 0) / yields)
         if result.verdict == "inconclusive" or (result.verdict == "fail" and pieces == 1):
-            draws = min(max_draws, max(2 * draws, needed, min(math.ceil(1.5 * needed), piece)))
+            draws = min(max_draws, max(2 * draws, needed, min(math.ceil(1.5 * needed), whole)))
 
     assert result is not None
     spent = Finding(f"the budget is spent after runs that ended {', '.join(verdicts)}", "budget")

@@ -66,14 +66,18 @@ MOST_WIDENING = 2
 # An exponential distribution, with a kurtosis of 9, is about the heaviest that is regular. Also chosen.
 MOST_KURTOSIS = 10
 
-# Weighted draws are credited with Kish's ESS times (1 - k) to this power, for a Pareto k.
+# Weighted draws are credited with Kish's ESS times (1 - k) to this power, for an upper limit of Pareto k.
+# With the estimate of k in place of that limit, false alarms on a proposal 30% too narrow are 11 of 300.
 PARETO_POWER = 3
-# The bias of a ratio, in units of 1/ESS of one chain.
+# The bias of a ratio, in units of 1/ESS of one chain. Chosen.
 RATIO_BIAS = 2
 # Nested sampling's volumes are uncertain, which gives all mean squares one error, of variance 1/ESS in a
 # Gaussian. This is that variance, with a margin.
 SHARED_VARIANCE = 1.5
-# Under a strong prior the same uncertainty reaches the means. This is the widening for it.
-NESTED_WIDENING = 1.3
+# Under a strong prior the same uncertainty reaches the means, whose z then has an sd of 1.3.
+WEIGHTED_WIDENING = 1.3
 # The log evidence's share of alpha, where the sampler estimates it. Chosen.
 LOG_EVIDENCE_SHARE = 0.1
+# The degrees of freedom of a sampler's own standard error for it. If that is taken as exact, nested sampling
+# under a strong prior fails on its evidence in 2 of 300 runs, at a level of 0.001.
+STATED_ERROR_DF = 10

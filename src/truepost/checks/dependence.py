@@ -39,7 +39,6 @@ class Reordering(NamedTuple):
     shuffled: bool = False  # whether the order in which dependent draws were made is lost
     walkers: int = 0  # the chains that were made one
     independent: bool = False  # whether distinct draws are independent, so that no slow mode can hide
-    nested: bool = False  # whether they came in the order of nested sampling
 
     def apply(self, draws: Draws) -> Draws:
         for step in self.steps:
@@ -61,8 +60,7 @@ def choose_order(draws: Draws, marginals: Marginals, rounding: Rounding) -> Reor
     scale = marginals.scale[entries]
     searched = draws.entries(entries, slice(-max(_SEARCHED_DRAWS // draws.chains, 4 * _FREQUENCIES), None))
     standardised = ((searched - np.median(searched[:, ::8], axis=(0, 1))) / scale).clip(-3, 3)
-    nested = _is_sorted_by_likelihood(draws, entries)
-    independent = draws.independent or nested
+    independent = draws.independent or _is_sorted_by_likelihood(draws, entries)
     if not independent and draws.chains > 1 and _common_motion_p_value(standardised) < _POOLING_LEVEL:
         message = "the chains move together, as the walkers of an ensemble do, so they count as one chain"
         return Reordering((_as_one_chain,), (Finding(message, "dependent draws"),), walkers=draws.chains)
@@ -76,14 +74,14 @@ def choose_order(draws: Draws, marginals: Marginals, rounding: Rounding) -> Reor
     shares = np.array([_repeats(_combined(searched, key), in_a_row=independent) for key in keys.T])
     excess = (shares - 3 * chance) * draws.total
     if not excess.max() > _REPEATED_SHARE:
-        return Reordering(steps, independent=independent, nested=nested)
+        return Reordering(steps, independent=independent)
     gathering = partial(_gathering_order, entries=entries, key=keys[:, excess.argmax()])
     message = "draws repeat far apart, as after resampling, so each is counted with its copies"
     moved = np.abs(gathering(draws).ravel() - np.arange(draws.total)).mean()
     if shuffled := bool(not independent and moved > draws.total / 200):
         message += "; if they are a Markov chain's, give them in the order drawn"
     steps += (lambda piece: piece.reordered(gathering(piece)),)
-    return Reordering(steps, (Finding(message, "dependent draws"),), shuffled, 0, independent, nested)
+    return Reordering(steps, (Finding(message, "dependent draws"),), shuffled, independent=independent)
 
 
 def widening(summary: Summary, reordering: Reordering) -> tuple[float, tuple[Finding, ...]]:
@@ -96,8 +94,6 @@ def widening(summary: Summary, reordering: Reordering) -> tuple[float, tuple[Fin
         # However slowly they move, the walkers are worth one draw each.
         factor = max(1 / np.sqrt(reordering.walkers * np.median(white.inverse_ess)), 1)
         return factor, (Finding("the ensemble has run for too few autocorrelation times", "dependent draws"),)
-    if reordering.nested:
-        return calibration.NESTED_WIDENING, ()
     if reordering.shuffled:
         # Repeats show only part of the dependence of a Markov chain that was shuffled.
         return calibration.MOST_WIDENING, ()
@@ -108,7 +104,8 @@ def widening(summary: Summary, reordering: Reordering) -> tuple[float, tuple[Fin
     excess = (1 + times @ (times - 1) / draws) / (2 * draws / moves - 1)
     factor = float(np.clip(excess**calibration.STICKY_POWER, 1, calibration.MOST_WIDENING))
     message = "some draws repeat far more often than others, so the standard errors are themselves unsure"
-    return factor, (Finding(message, "dependent draws"),) * (factor > 1.2)
+    least = calibration.WEIGHTED_WIDENING if summary.tally.first.weights else 1
+    return max(factor, least), (Finding(message, "dependent draws"),) * (factor > 1.2)
 
 
 def _common_motion_p_value(values: Array) -> float:

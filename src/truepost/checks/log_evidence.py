@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from truepost.checks.calibration import STATED_ERROR_DF
 from truepost.checks.words import rough, side_by_side
 from truepost.posterior.base import Posterior
 from truepost.results import Finding, Result
@@ -23,12 +24,13 @@ def with_log_evidence(
         return _untested(result, "bias is allowed")
     if not np.isfinite(estimates).all():
         return _failed(result, Finding("the log evidence is not finite", "not finite"))
-    if not len(errors) and len(estimates) < 2:
+    if not errors and len(estimates) < 2:
         return _untested(result, "one estimate has no standard error")
 
     count, mean = len(estimates), float(estimates.mean())
-    scatter = estimates.var(ddof=1) if count > 1 else 0.0
-    variance, df = (max(scatter, np.mean(np.square(errors))), np.inf) if len(errors) else (scatter, count - 1)
+    variance, df = estimates.var(ddof=1) if count > 1 else 0.0, count - 1
+    if errors:
+        variance, df = max(variance, np.mean(np.square(errors))), df + STATED_ERROR_DF
     # The log of an unbiased estimate is low by half its variance. The rest allows for rounding.
     bias, se = variance + 10 * exact.error + 1e-6 * (1 + abs(truth)), np.sqrt(variance / count)
     with np.errstate(divide="ignore"):

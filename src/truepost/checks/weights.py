@@ -25,11 +25,14 @@ class Weights:
     least_ess: float  # that of the worst chain
     pareto_k: float  # the shape of the largest weights' tail; the variance is finite below 1/2
     has_tail: bool  # whether the largest weights stand out at all. If not, their shape does not matter
+    tail_size: int
 
     @property
     def effective(self) -> float:
         """The number of independent draws that they are credited with."""
-        k = np.clip(self.pareto_k * self.has_tail, 0, MOST_PARETO_K)
+        # A sample that misses the tail also underrates k, whose standard error is (1 + k) / √tail.
+        cautious_k = self.pareto_k + 2 * (1 + self.pareto_k) / np.sqrt(self.tail_size)
+        k = np.clip(cautious_k * self.has_tail, 0, MOST_PARETO_K)
         return float(self.ess * (1 - k) ** calibration.PARETO_POWER)
 
     @property
@@ -60,7 +63,7 @@ def from_logs(log_weights: Array) -> Weights:
     return Weights(values, float(ess), float(by_chain.min()), *_pareto_tail(values[values > 0]))
 
 
-def _pareto_tail(weights: Array) -> tuple[float, bool]:
+def _pareto_tail(weights: Array) -> tuple[float, bool, int]:
     from arviz_stats.base import array_stats
 
     # The fit takes no ties, so equal weights are spread over the gap below them.
@@ -68,7 +71,7 @@ def _pareto_tail(weights: Array) -> tuple[float, bool]:
     ascending = np.interp(np.arange(len(weights)), np.cumsum(counts) - 1, distinct)
     tail = ascending[-int(min(len(weights) / 5, 3 * np.sqrt(len(weights)))) - 1 :]
     if len(tail) <= 5 or tail[0] == tail[-1]:
-        return 0.0, False
+        return 0.0, False, len(tail)
     with warnings.catch_warnings(action="ignore"):
         k = float(array_stats.pareto_khat(ascending[None], r_eff=1, tail="right"))
-    return k, bool(tail[-1] > 2 * tail[0])
+    return k, bool(tail[-1] > 2 * tail[0]), len(tail)

@@ -82,12 +82,13 @@ def test_parquet_has_a_column_for_each_entry_or_each_vector(tmp_path):
 
 @pytest.mark.parametrize("separator", [" ", "\t", ",", ";"])
 @pytest.mark.parametrize(("quote", "first_name"), [('"', 1), ('"', 501), ("", 1), ('"', None)])
-def test_rs_write_table_is_read_with_its_row_names(tmp_path, separator, quote, first_name):
+@pytest.mark.parametrize("trailing", [False, True])
+def test_rs_write_table_is_read_with_its_row_names(tmp_path, separator, quote, first_name, trailing):
     lines = [separator.join(f"{quote}{name}{quote}" for name in NAMES)]
     for number, row in enumerate(FLAT[0].tolist()):
         name = [] if first_name is None else [f"{quote}{first_name + number}{quote}"]
         lines.append(separator.join([*name, *map(repr, row)]))
-    (tmp_path / "a.txt").write_text("\n".join(lines) + "\n")
+    (tmp_path / "a.txt").write_text("".join(line + separator * trailing + "\n" for line in lines))
     assert_array_equal(flat(tmp_path / "a.txt"), FLAT[:1])
 
 

@@ -4,8 +4,10 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from truepost.api.check import check
+from truepost.io.bambi_draws import intercepts_in_doubt
 from truepost.io.output import read_output
-from truepost.layout import Layout
+from truepost.posterior.base import Posterior
 from truepost.sampling.target import Request, Runner, Sampled
 from truepost.sampling.user import crashes_of
 
@@ -16,7 +18,7 @@ _COMPARED_DRAWS = 32
 
 
 def procedure_runner(
-    procedure: Procedure, model: object, layout: Layout, names: Mapping[str, str | None] | None
+    procedure: Procedure, model: object, exact: Posterior, names: Mapping[str, str | None] | None
 ) -> Runner:
     """Runs must be independent, so one that ignores its seed is refused."""
     starts: set[int] = set()
@@ -29,7 +31,11 @@ def procedure_runner(
         seconds = time.perf_counter() - began
         if draws is None:
             raise ValueError("the run returned None; it must return its draws, in a form that check takes")
-        start = [array[:1, :_COMPARED_DRAWS] for array in read_output(draws, layout, names).arrays.values()]
+        if intercepts_in_doubt(draws, exact.layout):
+            check(draws, exact, 1e-4, names=names)  # raises if Bambi's other intercept is all that is off
+        start = [
+            array[:1, :_COMPARED_DRAWS] for array in read_output(draws, exact.layout, names).arrays.values()
+        ]
         moves = sum(int((part[:, 1:] != part[:, :-1]).sum()) for part in start)
         if (
             key := hash(b"".join(part.tobytes() for part in start))

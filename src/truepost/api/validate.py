@@ -88,7 +88,7 @@ def validate(
         if sampler != "nutpie" or parameterisation != "auto":
             raise ValueError("run takes the place of the sampler and its twin, so give neither of those")
         exact = model if isinstance(model, Posterior) else solve(model)
-        adapted = procedure_runner(run, model, exact.layout, names)
+        adapted = procedure_runner(run, model, exact, names)
         return _labelled(settle(adapted, exact, sampler=function_name(run)), model)
     if isinstance(model, Posterior):
         raise ValueError(

@@ -104,7 +104,8 @@ def widening(summary: Summary, reordering: Reordering) -> tuple[float, tuple[Fin
     excess = (1 + times @ (times - 1) / draws) / (2 * draws / moves - 1)
     factor = float(np.clip(excess**calibration.STICKY_POWER, 1, calibration.MOST_WIDENING))
     message = "some draws repeat far more often than others, so the standard errors are themselves unsure"
-    least = calibration.WEIGHTED_WIDENING if summary.tally.first.weights else 1
+    first = summary.tally.first
+    least = calibration.WEIGHTED_WIDENING if first.weights and not first.independent else 1
     return max(factor, least), (Finding(message, "dependent draws"),) * (factor > 1.2)
 
 

@@ -31,7 +31,7 @@ class Weights:
     def effective(self) -> float:
         """The number of independent draws that they are credited with."""
         # A sample that misses the tail also underrates k, whose standard error is (1 + k) / √tail.
-        cautious_k = self.pareto_k + 2 * (1 + self.pareto_k) / np.sqrt(self.tail_size)
+        cautious_k = self.pareto_k + (1 + self.pareto_k) / np.sqrt(self.tail_size)
         k = np.clip(cautious_k * self.has_tail, 0, MOST_PARETO_K)
         return float(self.ess * (1 - k) ** calibration.PARETO_POWER)
 

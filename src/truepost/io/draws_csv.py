@@ -81,12 +81,22 @@ def _headings(header: Header) -> list[str]:
             names[-1] += header.delimiter + cell.strip()
         else:
             names.append(cell.strip())
-    first = [cell.strip() for cell in header.first]
-    if len(first) != len(names) + 1 or not first[-1]:
-        return names
-    # A header that lacks its last name must not shift the others. So the first cell must be no draw's value.
-    is_name = header.first_is_quoted or (first[0] == "1" and names[0].lower() not in COUNTERS)
-    return ["", *names] if is_name else names
+    return ["", *names] if _has_row_names(header, names) else names
+
+
+def _has_row_names(header: Header, names: list[str]) -> bool:
+    """A header that lacks its last name must not shift the others, so the row must start as R's do."""
+    cells = [cell.strip() for cell in header.first]
+    if not cells or not (cells[0].isdecimal() or not is_number(cells[0])):
+        return False
+    is_counter = names[0].lower() in COUNTERS
+    if _filled_width(cells) == _filled_width(names) + 1:
+        return header.first_is_quoted or (cells[0] == "1" and not is_counter)
+    return len(cells) == len(names) + 1 and header.first_is_quoted and not is_counter
+
+
+def _filled_width(cells: list[str]) -> int:
+    return max((place for place, cell in enumerate(cells, 1) if cell), default=0)
 
 
 def _stan_draws(path: Path, text: str, start: int, settings: dict[str, str]) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from truepost.checks.batch_means import TAIL_LEVELS
 from truepost.checks.explain.explanation import Explanation, among, coordinate_name, least_p
 from truepost.checks.significance import Rejection
 from truepost.checks.summary import Frame, Summary
-from truepost.checks.words import percent
+from truepost.checks.words import listed, percent
 from truepost.layout import Array
 
 _WORDS = {
@@ -54,12 +54,12 @@ def _if_gaussian(frame: Frame, kind: str) -> Array:
 def hyperparameter_tails(summary: Summary, rejections: list[Rejection]) -> Iterator[Explanation]:
     """A hyperparameter such as a noise scale is far from Gaussian, so its tails say more than its moments."""
     for index, name in enumerate(summary.exact.hyperparameters):
-        entry = summary.exact.layout.slices[name].start
         in_tails = among(rejections, "hyperparameter tail")
         in_moments = among(rejections, "mean", "sd", "tails", "skew", whitened=True)
         found = [r for r in in_tails if r.subject // (2 * len(TAIL_LEVELS)) == index]
         found += [r for r in in_moments if r.subject == index]
-        found += [r for r in among(rejections, "mean", whitened=False) if r.subject == entry]
+        in_means = among(rejections, "mean", whitened=False)
+        found += [r for r in in_means if summary.exact.layout.label(r.subject) == name]
         if found:
             yield Explanation(np.inf, _worst_tail(summary, index), "scalar", least_p(found))
 
@@ -90,7 +90,7 @@ def _worst_tail(summary: Summary, index: int, verb: str = "are") -> str:
     how = "missed" if share < exact else "drawn too often"
     name = summary.exact.hyperparameters[index]
     if index and summary.exact.jointly_white:
-        name += f", given {summary.exact.hyperparameters[0]},"
+        name += f", given {listed(summary.exact.hyperparameters[:index])},"
     size, end = (("small", "lowest"), ("large", "highest"))[side]
     return (
         f"{size} values of {name} {verb} {how}: "

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from pymc_models import Y, build
 from scipy import sparse
 
+from truepost.exact.sparse.elimination import plan
 from truepost.exact.sparse.solver import Solver
 from truepost.from_pymc.parse import parse_model
 from truepost.layout import Layout, Variable
@@ -95,3 +96,31 @@ def test_a_batch_equals_its_versions_one_by_one():
     np.testing.assert_allclose(batch.whiten(flat), white)
     np.testing.assert_allclose(batch.select(["a", "z"]).whiten(flat[:, :7]), white)
     assert batch.select(["a", "x"]) is None
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_versions_side_by_side_equal_one_at_a_time_at_any_scale(recurrent):
+    def model():
+        s = pm.HalfNormal("s")
+        z = pm.Normal("z", 0, s, shape=30)
+        pm.Normal("y", pm.Normal("a", 0, s) + (z.cumsum() if recurrent else z), s, observed=np.tile(Y, 5))
+
+    parsed, values = parse_model(build(model)), np.r_[np.logspace(-3, 3, 37), 1e120, 1e150, 1e-140][:, None]
+    solver = Solver(parsed.at(parsed.typical))
+    batch = solver.solve(parsed.given(values))
+    for k, value in enumerate(values):
+        single = solver.solve(parsed.at(value))
+        np.testing.assert_allclose(batch.means[k], single.means[0], atol=1e-12)
+        assert batch.log_integrals[k] == pytest.approx(single.log_integrals[0], rel=1e-12)
+
+
+def test_a_chain_with_leaves_is_eliminated_from_its_ends():
+    """With every leaf first, each leaf's row would be rotated along the whole chain."""
+
+    def model():
+        chain = pm.GaussianRandomWalk("chain", init_dist=pm.Normal.dist(), shape=200)
+        pm.Normal("y", pm.Normal("leaves", chain), observed=np.zeros(200))
+
+    order = plan(parse_model(build(model)).at(np.zeros(0))).order
+    places = np.argsort(order)
+    assert np.median(places[:200] - places[200:]) == 1

@@ -57,7 +57,10 @@ def _selected(
     """(K, pairs), from Takahashi's selected inverse where it is quicker and accurate, or else `by_solves`."""
     starts, entries = factor.pattern
     solves = min(len(np.unique(first)), len(np.unique(second)))
-    if solves <= 2 * SPOT_CHECKS + 8 * (np.diff(starts) ** 2).sum() / len(entries):
+    lengths = np.diff(outputs.starts)
+    if solves <= 2 * SPOT_CHECKS + 8 * (
+        (np.diff(starts) ** 2).sum() + lengths[first] @ lengths[second]
+    ) / len(entries):
         return by_solves(first, second)
     selected = sparse_triangular.selected_covariances(
         factor.pattern, factor.values, factor.is_free, outputs.pattern, outputs.coefficients, first, second

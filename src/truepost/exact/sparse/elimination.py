@@ -40,10 +40,12 @@ def plan(statement: Quadratic) -> Elimination:
     size, terms = statement.size, statement.terms
     definitions, residuals, left, right = (np.diff(terms.starts)[section] for section in statement.sections)
     _limit(np.concatenate([definitions, residuals, np.minimum(left, right)]).max(initial=0))
+    if size > SMALL and not statement.auxiliaries + statement.products and (band := _band(statement)):
+        return band
     order: list[int] = []
     tied: list[set[int]] = []
     if statement.auxiliaries or size > max(2 * residuals.max(initial=0), SMALL):
-        order, tied = _minimum_degree(statement)
+        order, tied = _postordered(*_minimum_degree(statement), size)
     rest = np.setdiff1d(np.arange(size), order)
     _limit(len(rest))
 
@@ -55,6 +57,21 @@ def plan(statement: Quadratic) -> Elimination:
     dense = len(order) + np.triu_indices(len(rest) + 1)[1]
     starts = np.cumsum([0, *counts, *range(len(rest) + 1, 0, -1)])
     return Elimination(full, starts, np.concatenate([columns, dense]))
+
+
+def _band(statement: Quadratic) -> Elimination | None:
+    """The variables' own order, if that gives a narrow band with little to fill, as a chain does."""
+    size, terms = statement.size, statement.terms
+    starts = terms.starts[:-1][np.diff(terms.starts) > 0]
+    spans = np.maximum.reduceat(terms.columns, starts) - np.minimum.reduceat(terms.columns, starts)
+    width = spans.max(initial=0) + 1
+    if width > SMALL or width * size > len(terms.columns):
+        return None
+    columns = np.c_[np.arange(size + 1)[:, None] + np.arange(width), np.full(size + 1, size)]
+    is_held = np.c_[columns[:, :-1] < size, np.ones(size + 1, bool)]
+    return Elimination(
+        np.arange(size), np.cumulative_sum(is_held.sum(1), include_initial=True), columns[is_held]
+    )
 
 
 def _minimum_degree(statement: Quadratic) -> tuple[list[int], list[set[int]]]:
@@ -98,6 +115,26 @@ def _minimum_degree(statement: Quadratic) -> tuple[list[int], list[set[int]]]:
             if not waiting[other]:
                 heapq.heappush(queue, (len(others), other))
     return order, [neighbours[variable] for variable in order]
+
+
+def _postordered(order: list[int], tied: list[set[int]], size: int) -> tuple[list[int], list[set[int]]]:
+    """The same factor, with each subtree of the elimination tree kept together, the largest first.
+
+    Otherwise the leaves of a chain come first, and each of their rows is then rotated along all of it.
+    """
+    count = len(order)
+    place = np.full(size, count)
+    place[order] = range(count)
+    places, sizes = place.tolist(), [1] * (count + 1)
+    parents = [min(map(places.__getitem__, others), default=count) for others in tied]
+    for child, parent in enumerate(parents):
+        sizes[parent] += sizes[child]
+    free, new = [0] * (count + 1), [0] * count
+    for child in sorted(range(count), key=sizes.__getitem__, reverse=True):
+        free[child] = free[parents[child]]
+        free[parents[child]] += sizes[child]
+        new[free[child] + sizes[child] - 1] = child
+    return [order[old] for old in new], [tied[old] for old in new]
 
 
 def _lists(matrix: csr_array) -> list[list[int]]:

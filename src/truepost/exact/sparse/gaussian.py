@@ -59,6 +59,17 @@ class GaussianBatch:
         """(K, m, rank) to the outputs' deviations from their means, (K, m, D)."""
         return self.outputs.linear(self.factor.unwhiten(white.mT)).mT
 
+    def loadings(self, indices: Indices) -> Array:
+        """F, (K, rank, indices), such that those outputs deviate from their means by white · F."""
+        outputs, functions = (
+            self.outputs.take(indices),
+            np.zeros((len(self.log_integrals), self.factor.size, len(indices))),
+        )
+        functions[:, outputs.columns, np.arange(len(indices)).repeat(np.diff(outputs.starts))] = (
+            outputs.coefficients
+        )
+        return self.factor.loadings(functions)
+
     def unwhiten(self, white: Array) -> Array:
         """(K, rank) to (K, D), each row under its own version."""
         return self.means + self.deviations(white[:, None])[:, 0]

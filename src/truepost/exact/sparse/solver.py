@@ -18,7 +18,7 @@ from truepost.errors import NotExactError
 from truepost.exact.sparse import elimination
 from truepost.exact.sparse.factor import PrecisionFactor, blocks
 from truepost.exact.sparse.gaussian import MAX_WHITENING_ERROR, GaussianBatch, SparseGaussian
-from truepost.kernels import sparse_qr
+from truepost.kernels import sparse_qr, sparse_qr_lanes
 from truepost.layout import Array
 from truepost.models.quadratic import AffineMap, Quadratic
 
@@ -34,6 +34,8 @@ SCALES = (1.1, 1.3, 1.7, 1.9)
 # From this many variables on, LAPACK's blocked QR beats rotations on a dense factor.
 MIN_BLOCKED_SIZE = 64
 MIN_BLOCKED_PIVOT = 1e-6
+# From this many versions on they are rotated side by side, which beats LAPACK too up to this size.
+MIN_LANES, MAX_LANED_DENSE_SIZE = 8, 200
 
 
 class Solver:
@@ -68,12 +70,14 @@ class Solver:
         batch = self._factorise(centred)
         if not measured:
             return batch
-        logs, perturbed = batch.log_integrals, self._perturbed(statement, centred)
-        accurate = np.abs(perturbed.log_integrals - logs) / MAGNIFIED < MAX_INTEGRAL_ERROR + 1e-9 * np.abs(
-            logs
-        )
-        accurate &= (_pivot_errors(batch, perturbed) < MAX_INTEGRAL_ERROR).all(1)
-        return replace(batch, log_integrals=np.where(accurate, logs, np.nan))
+        is_accurate = self._integral_errors(statement, centred, batch) < MAX_INTEGRAL_ERROR
+        return replace(batch, log_integrals=np.where(is_accurate, batch.log_integrals, np.nan))
+
+    @np.errstate(all="ignore")
+    def integral_errors(self, statement: Quadratic) -> Array:
+        """What rounding does to each log integral, or to a pivot relative to itself, (K,)."""
+        centred = self._centred(statement)
+        return self._integral_errors(statement, centred, self._factorise(centred))
 
     @np.errstate(all="ignore")
     def posterior(self, statement: Quadratic) -> SparseGaussian:
@@ -111,6 +115,11 @@ class Solver:
         errors[free] = np.maximum(errors[free], _pivot_errors(batch, perturbed)[0])
         return posterior, errors
 
+    def _integral_errors(self, statement: Quadratic, centred: Quadratic, batch: GaussianBatch) -> Array:
+        logs, perturbed = batch.log_integrals, self._perturbed(statement, centred)
+        moved = np.abs(perturbed.log_integrals - logs) / MAGNIFIED / (1 + 1e-6 * np.abs(logs))
+        return np.maximum(moved, _pivot_errors(batch, perturbed).max(1, initial=0))
+
     def _centred(self, statement: Quadratic) -> Quadratic:
         """One step of iterative refinement: around a first mean, large offsets are gone.
 
@@ -130,20 +139,33 @@ class Solver:
         return self._factorise(moved if statement.terms.precise else self._centred(moved))
 
     def _factorise(self, statement: Quadratic) -> GaussianBatch:
-        terms = replace(statement.terms, columns=self._columns)
-        if self._blocked and (values := _dense_factors(terms, statement.size)) is not None:
-            costs = values[:, -1] ** 2
-        else:
-            rows = terms.pattern, terms.coefficients, terms.offsets
-            values, costs = sparse_qr.factorise(
-                self._pattern, *rows, self._arrivals, self._definitions, statement.products
-            )
+        values, costs = self._factors(replace(statement.terms, columns=self._columns), statement.products)
         factor = PrecisionFactor(self._pattern, values, (self._definitions < 0).astype(float))
         logs = (
             statement.constant - costs / 2 + statement.free.size / 2 * math.log(2 * math.pi) - factor.log_dets
         )
         outputs = replace(statement.outputs, columns=self._place[statement.outputs.columns])
         return GaussianBatch(statement.layout, outputs, factor, self._free_entries, logs, statement.proper)
+
+    def _factors(self, terms: AffineMap, products: int) -> tuple[Array, Array]:
+        """The K factors and least costs, by the quickest kernel that is safe."""
+        size, count = len(self._definitions), len(terms.offsets)
+        in_lanes = count >= MIN_LANES and not products and not (self._blocked and size > MAX_LANED_DENSE_SIZE)
+        if self._blocked and not in_lanes and (values := _dense_factors(terms, size)) is not None:
+            return values, values[:, -1] ** 2
+
+        def arguments(versions: slice | np.ndarray) -> tuple[object, ...]:
+            numbers = terms.coefficients[versions], terms.offsets[versions]
+            return self._pattern, terms.pattern, *numbers, self._arrivals, self._definitions
+
+        if not in_lanes:
+            return sparse_qr.factorise(*arguments(slice(None)), products)
+        values = sparse_qr_lanes.factorise(*arguments(slice(None)))
+        pivots, costs = values[:, self._pattern[0][:size]], values[:, -1] ** 2
+        is_moderate = ((pivots > sparse_qr_lanes.MIN_PIVOT) & (pivots < np.inf)).all(1) & (costs < np.inf)
+        if not is_moderate.all():
+            values[~is_moderate], costs[~is_moderate] = sparse_qr.factorise(*arguments(~is_moderate), 0)
+        return values, costs
 
 
 def _scaled(statement: Quadratic, scale: float) -> Quadratic:

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from truepost.exact.hyperparameters.density import ConditionalGaussian, MarginalDensity
 from truepost.exact.hyperparameters.mixture import Mixture
 from truepost.layout import Layout, Variable
-from truepost.models.hyperparameter import Hyperparameter
+from truepost.models.hyperparameter import Hyperparameter, HyperVariables
 from truepost.posterior.gaussian import GaussianPosterior
 
 # Rubin (1981), as tabled in Gelman et al., Bayesian Data Analysis.
@@ -71,7 +71,9 @@ class Stated:
 
 def solve(statement, solver=Solved):
     conditional = ConditionalGaussian(partial(_solved_at, solver, statement.given))
-    density = MarginalDensity(statement.hyperparameters, statement.log_prior, conditional)
+    density = MarginalDensity(
+        HyperVariables.of_scalars(statement.hyperparameters), statement.log_prior, conditional
+    )
     return Mixture.of(statement.layout, density, proper=True)
 
 

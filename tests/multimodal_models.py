@@ -12,7 +12,7 @@ from scipy import stats
 from truepost.exact.hyperparameters.density import ConditionalGaussian, MarginalDensity, batches
 from truepost.exact.hyperparameters.mixture import Mixture
 from truepost.layout import Layout, Variable
-from truepost.models.hyperparameter import Hyperparameter
+from truepost.models.hyperparameter import Hyperparameter, HyperVariables
 
 PRIOR_SD = 5.0
 
@@ -61,7 +61,9 @@ class Case:
         def log_prior(values):
             return sum(prior.logpdf(value) for prior, value in zip(priors.values(), values.T, strict=True))
 
-        density = MarginalDensity(hyperparameters, log_prior, TwoColumns(self.terms, self.count))
+        density = MarginalDensity(
+            HyperVariables.of_scalars(hyperparameters), log_prior, TwoColumns(self.terms, self.count)
+        )
         layout = Layout((*(Variable(name, ()) for name in priors), Variable("A", (2,))))
         return Mixture.of(layout, density, proper=True)
 

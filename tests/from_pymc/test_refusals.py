@@ -9,8 +9,8 @@ import truepost
 from truepost.from_pymc.forms import Form
 
 
-def x():
-    return pm.Normal("x", shape=3)
+def x(size=3):
+    return pm.Normal("x", shape=size)
 
 
 def potential(function):
@@ -35,8 +35,8 @@ def observed(mean, prior=pm.HalfNormal):
 
 
 def nonlinear_scan():
-    states = pytensor.scan(lambda z, old: pt.tanh(old) + z, [x()], [pt.zeros(())], return_updates=False)
-    pm.Normal("y", states, observed=Y[:3])
+    states = pytensor.scan(lambda z, old: pt.tanh(old) + z, [x(7)], [pt.zeros(())], return_updates=False)
+    pm.Normal("y", states, observed=np.ones(7))
 
 
 def minibatch():
@@ -68,12 +68,15 @@ REFUSED = {
         centred_away(lambda v: v - v.mean(), lambda: pm.Gamma("s", 9, 7)),
         "improper.*a,",
     ),
-    "cauchy": (lambda: pm.Cauchy("c", 0, 1, shape=2), r"c \(Cauchy\)"),
-    "nearly normal": (lambda: pm.StudentT("y", 1000, X @ x(), observed=Y), r"y \(StudentT\).*log1p"),
-    "far kink": (lambda: pm.Laplace("b", 1e6, 1, shape=2), r"b \(Laplace\).*abs"),
-    "scalar kink in a prior": (lambda: pm.Laplace("b", 1e6, 1), r"b \(Laplace\).*abs"),
+    "cauchy": (lambda: pm.Cauchy("c", 0, 1, shape=7), r"c \(7 numbers\) are not Gaussian.*at most 6.*pm.do"),
+    "nearly normal": (
+        lambda: pm.StudentT("y", 1000, X @ x(), observed=Y),
+        r"likelihood of y \(StudentT\) is not Gaussian",
+    ),
+    "far kink": (lambda: pm.Laplace("b", 1e6, 1, shape=2), r"prior of b \(Laplace\).*HalfNormal"),
+    "scalar kink in a prior": (lambda: pm.Laplace("b", 1e6, 1), r"prior of b \(Laplace\).*HalfNormal"),
     "far mode": (lambda: pm.NormalMixture("m", [0.9, 0.1], [0, 1e4], 1, shape=2), "m "),
-    "far bound": (potential(lambda x: pt.switch(x < 1e6, 0, -np.inf)), "extra.*hard bound.*involving x"),
+    "far bound": (potential(lambda x: pt.switch(x < 1e6, 0, -np.inf)), "extra.*hard bound.*with x"),
     "far step": (potential(lambda x: 3.0 * (x > 50)), "extra.*step"),
     "far clip": (potential(lambda x: -(x.clip(-1e9, 1e9) ** 2)), "extra.*clip"),
     "far check": (
@@ -91,9 +94,12 @@ REFUSED = {
     "negative sd": (lambda: pm.Normal("x", 0, pm.Data("sd", -1.0), shape=2), "x.*sigma > 0"),
     "indefinite": (lambda: pm.MvNormal("x", cov=[[1, 2], [2, 1.0]]), "x.*positive definite"),
     "nearly singular": (lambda: pm.MvNormal("x", chol=np.array([[1, 0], [1.1, 1e-7]])), "x.*nearly singular"),
-    "product": (lambda: pm.Normal("y", x() * pm.Normal("w", shape=3), observed=Y[:3]), "y.*involving x, w"),
-    "varying noise": (lambda: pm.Normal("y", 0, pt.exp(x()), observed=Y[:3]), "y.*exp"),
-    "truncated": (lambda: pm.TruncatedNormal("x", 0, 1, lower=-100, shape=2), "x"),
+    "product": (
+        lambda: pm.Normal("y", x(7) * pm.Normal("w", shape=7), observed=np.ones(7)),
+        r"y.*multiplies x by w.*Fixing x \(7 numbers\), or w",
+    ),
+    "varying noise": (lambda: pm.Normal("y", 0, pt.exp(x(7)), observed=np.ones(7)), "y.*exp to x"),
+    "truncated": (lambda: pm.TruncatedNormal("x", 0, 1, lower=-100, shape=7), "x"),
     "censored": (lambda: pm.Censored("y", pm.Normal.dist(x()), -50, 50, observed=Y[:3]), "y"),
     "ordered": (lambda: pm.Normal("x", shape=2, transform=pm.distributions.transforms.ordered), "x.*Ordered"),
     "discrete": (lambda: pm.Poisson("k", 3), "k is discrete"),
@@ -110,7 +116,7 @@ REFUSED = {
     ),
     "saddle": (potential(lambda x: 2 * x[0] * x[1]), "improper"),
     "upside down": (potential(lambda x: x**2), "improper"),
-    "three scalars": (lambda: [pm.HalfNormal(name) for name in "abc"], "a .*b .*c .*at most 2"),
+    "seven scalars": (lambda: [pm.HalfNormal(name) for name in "abcdefg"], "a and b .*at most 6"),
     "unlisted prior": (
         lambda: pm.Normal("y", pm.NormalMixture("m", [0.5, 0.5], [0, 99], 1), observed=Y),
         "m ",
@@ -132,7 +138,7 @@ REFUSED = {
     "polynomial mean": (observed(lambda s: (s - 40) * (s - 40.01) * (s + 7)), "y.*turning"),
     "polynomial by a matrix": (observed(lambda s: X[:1] @ pt.stack([s, s**2, s**3])), "y.*turning"),
     "pole": (observed(lambda s: 1e-3 / (s - 40)), "y.*pole"),
-    "pole at zero": (observed(lambda s: 1e-6 / s, pm.Normal), "With s left to quadrature, y.*zero"),
+    "pole at zero": (observed(lambda s: 1e-6 / s, pm.Normal), "With s integrated numerically, y.*zero of s"),
     "spike at zero": (observed(lambda s: 1e-6 / (s**2 + 1e-9), pm.Normal), "y.*pole"),
     "bump at zero": (observed(lambda s: 500 * pt.exp(-1e9 * s**2), pm.Normal), "y.*steep"),
     "kink by a root": (observed(lambda s: pt.sqrt((s - 0.3) ** 2)), "y.*turning"),

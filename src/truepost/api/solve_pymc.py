@@ -19,10 +19,12 @@ def solve_parsed(parsed: ParsedModel) -> Posterior:
     typical = parsed.at(parsed.typical)
     solver = Solver(typical)
     if not parsed.hyperparameters:
-        return verified_posterior(parsed, solver, parsed.typical)
+        return verified_posterior(parsed, solver, parsed.typical)[0]
     solver.posterior(typical)  # If the Gaussian part is improper, this names the variable.
     conditional = SparseConditional(solver, parsed.given, parsed.given.entries)
-    density = MarginalDensity(parsed.hyperparameters, parsed.log_prior, conditional)
+    if parsed.given.is_scaled and len(parsed.hyperparameters) <= 2:
+        conditional.search_points = 0  # The likelihood of a scale cannot oscillate.
+    density = MarginalDensity(parsed.variables, parsed.log_prior, conditional)
     posterior = Mixture.of(parsed.layout, density, proper=parsed.proper)
-    verified_posterior(parsed, solver, posterior.mode)
+    posterior.error = max(posterior.error, verified_posterior(parsed, solver, posterior.mode)[1])
     return posterior

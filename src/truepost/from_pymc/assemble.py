@@ -5,18 +5,16 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import lapack, qr
 
-from truepost.from_pymc import parametric
+from truepost.from_pymc import expansion, parametric
 from truepost.from_pymc.forms import Form, Space, as_form, concatenate, fixed
-from truepost.from_pymc.parametric import Numbers, Parametric, Tape
+from truepost.from_pymc.parametric import Numbers, Tape
 from truepost.from_pymc.recurrences import running_sum
+from truepost.from_pymc.reduction import reduced
 from truepost.layout import Array, Indices, Layout
+from truepost.models.hyperparameter import HyperVariables
 from truepost.models.quadratic import AffineMap, Quadratic
 
-# Tall blocks with up to this many columns are reduced once, if hyperparameters only scale their coefficients.
-MAX_COMPRESSED_COLUMNS = 400
-MIN_COMPRESSED_PIVOT = 1e-7
 # A few residuals with more terms than this, such as a soft sum to zero, are summed a term at a time.
 LONG_SUM = 500
 MAX_LONG_SUMS = 4
@@ -26,7 +24,14 @@ class Template:
     """Maps (K, hyperparameters) values to the statement of K versions of the Gaussian part."""
 
     def __init__(
-        self, space: Space, totals: Sequence[Form], outputs: Form, free: Layout, layout: Layout, proper: bool
+        self,
+        space: Space,
+        totals: Sequence[Form],
+        outputs: Form,
+        free: Layout,
+        layout: Layout,
+        variables: HyperVariables,
+        proper: bool,
     ) -> None:
         """`totals` are the terms of the log density, each summed. The first columns are the `free` ones."""
         residuals, lefts, rights = [], [], []
@@ -37,7 +42,7 @@ class Template:
                     is_negative = parametric.keeps_sign(weights) and (parametric.example(weights) <= 0).all()
                     known = parametric.raised_powers(weights, 0.5) if is_negative else None
                     residuals.append(
-                        _compressed(left.scale(parametric.compute(_residual_scale, [weights], known, "Sqrt")))
+                        reduced(left.scale(parametric.compute(_residual_scale, [weights], known, "Sqrt")))
                     )
                     if is_negative:
                         continue
@@ -58,17 +63,25 @@ class Template:
                 rights.append(as_form(-2.0))
 
         terms = concatenate([*definitions, *residuals, *lefts, *rights])
-        constant = concatenate([fixed(total.offsets, ()) for total in totals]).sum().offsets
+        constant = (
+            concatenate([fixed(expansion.shortcut(total.offsets), ()) for total in totals]).sum().offsets
+        )
         numbers = [terms.coefficients, terms.offsets, outputs.coefficients, outputs.offsets, constant]
         self._tape = Tape([*numbers, *space.conditions])
-        self.entries = self._tape.entries
+        self.entries, self._variables = self._tape.entries, variables
+        # Whether the hyperparameters enter only as sds and weights do, by a power or two of each.
+        self.is_scaled = all(h.lower >= 0 for h in variables.hyperparameters) and not any(
+            parametric.powers(part) is None or parametric.has_several_powers(part, 2) for part in numbers[:2]
+        )
         self._terms, self._outputs = (replace(f, columns=renumbered[f.columns]) for f in (terms, outputs))
         auxiliaries, products = sum(form.size for form in definitions), sum(left.size for left in lefts)
         self._statement = partial(Quadratic, free, auxiliaries, products, layout=layout, proper=proper)
 
     def __call__(self, values: Array) -> Quadratic:
         """The constant is NaN where the values fail one of the model's checks on its parameters."""
-        coefficients, offsets, slopes, intercepts, constant, *conditions = self._tape(values)
+        coefficients, offsets, slopes, intercepts, constant, *conditions = self._tape(
+            self._variables.entries(values)
+        )
         for holds in conditions:
             constant = np.where(holds, constant, np.nan)
 
@@ -147,43 +160,3 @@ def _shortened(space: Space, form: Form) -> Form:
         terms = Form((count,), np.arange(count + 1), row.columns, row.coefficients, np.zeros(count))
         parts.append(running_sum(space, terms, 0).take(np.array([count - 1])) + fixed(row.offsets, (1,)))
     return concatenate(parts)
-
-
-def _compressed(form: Form) -> Form:
-    """Fewer residuals with the same sum of squares, if that saves work at each value of the hyperparameters.
-
-    With A = Q R and Qᵀ b = (c, d), |A w + b|² = |R w + c|² + |d|².
-    """
-    coefficients, offsets, columns = form.coefficients, form.offsets, np.unique(form.columns)
-    width = len(columns)
-    is_tall = width < MAX_COMPRESSED_COLUMNS and form.size >= 4 * (width + 1)
-    is_dense = form.size * width <= 20 * len(coefficients)
-    is_constant = not isinstance(coefficients, Parametric) and not isinstance(offsets, Parametric)
-    if not (is_tall and is_dense) or is_constant or parametric.single_power(coefficients) is None:
-        return form
-    A = np.zeros((form.size, width))
-    A[form.rows, np.searchsorted(columns, form.columns)] = parametric.example(coefficients)
-    order = np.argsort(
-        -np.abs(A).max(1, initial=0)
-    )  # Large rows go first, so that small ones keep their digits.
-    reflections, R = qr(A[order], mode="raw")
-    if (np.abs(R.diagonal()) <= MIN_COMPRESSED_PIVOT * np.linalg.norm(R, axis=0)).any():
-        return form  # The solver could not tell this pivot's rounding from information.
-    known = None if parametric.single_power(offsets) is None else parametric.powers(offsets)
-    offsets = parametric.compute(partial(_reflected, reflections, order), [offsets], known, "Dot")
-    rows, kept = np.triu_indices(width)
-    triangle = R[rows, kept]
-    coefficients = (
-        replace(coefficients, example=triangle) if isinstance(coefficients, Parametric) else triangle
-    )
-    return Form(
-        (width + 1,), np.searchsorted(rows, np.arange(width + 2)), columns[kept], coefficients, offsets
-    )
-
-
-def _reflected(reflections: tuple[Array, Array], order: Indices, offsets: Array) -> Array:
-    """(c, |d|) for each row b of the offsets."""
-    width, reflected = len(reflections[1]), offsets[:, order]
-    if width:
-        reflected = lapack.dormqr("L", "T", *reflections, reflected.T, 64 * (len(offsets) + 65))[0].T
-    return np.column_stack([reflected[:, :width], np.linalg.norm(reflected[:, width:], axis=1)])

@@ -41,11 +41,7 @@ class Evaluator:
         return values[variable]
 
     def _visit(self, node: Any) -> None:
-        try:
-            results = self.apply(node, [self.values[v] for v in node.inputs])
-        except Refusal as refusal:
-            refusal.node = node  # an inner graph's node gives way to the outer one
-            raise
+        results = self.apply(node, [self.values[v] for v in node.inputs])
         for variable, result in zip(node.outputs, results, strict=True):
             self.values.setdefault(variable, result)
 

@@ -16,15 +16,23 @@ from truepost.models.quadratic import take_rows
 MAX_COEFFICIENTS = 50_000_000
 # A coefficient that cancels to this share of its terms is zero. Its rounding would pass for information.
 CANCELLED = 8 * float(np.finfo(float).eps)
-MAY_HIDE = "which may hide a hard bound, a step or a narrow mode"
+MAY_HIDE = (
+    "which may hide a hard bound, a step or a narrow mode from the search. "
+    "Smooth, monotone functions are accepted, with any bounds put in the prior"
+)
 
 type Shape = tuple[int, ...]
 
 
 class Refusal(Exception):
-    """Why a graph cannot be established as quadratic. `node` is the PyTensor node at fault, if known."""
+    """Why a graph cannot be established as quadratic.
 
-    node: Any = None
+    Each of the `remedies` is a set of variables that would lift the refusal if they were hyperparameters.
+    """
+
+    def __init__(self, reason: str, *remedies: tuple[Any, ...]) -> None:
+        super().__init__(reason)
+        self.remedies = [variables for variables in dict.fromkeys(remedies) if variables]
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +145,7 @@ class Form:
         """Only a term of the log density `may_turn`, for nothing is built on it."""
         for numbers in (self.coefficients, self.offsets):
             if hazard := smoothness.hazard(numbers, may_turn):
-                raise Refusal(f"it {hazard} a hyperparameter, {MAY_HIDE}")
+                raise Refusal(f"it {hazard}, {MAY_HIDE}")
 
 
 def fixed(numbers: Numbers, shape: Shape) -> Form:
@@ -206,6 +214,8 @@ class Space:
     auxiliaries: list[tuple[Form, Form]] = field(default_factory=list)
     products: list[Products] = field(default_factory=list)
     conditions: list[Numbers] = field(default_factory=list)
+    # The columns of each of the model's Gaussian variables.
+    variables: dict[Any, Indices] = field(default_factory=dict)
 
     def new(self, shape: Shape) -> Form:
         """An array of new columns."""
@@ -218,7 +228,7 @@ class Space:
     def define(self, new: Form, definition: Form) -> None:
         """Defines new columns as affine in others, which may include earlier ones among them."""
         if definition.degree == 2:
-            raise Refusal("it has a recurrence that is not affine")
+            raise self._too_high(definition)
         definition.require_smooth()
         self.auxiliaries.append((new, definition))
 
@@ -229,8 +239,37 @@ class Space:
         if not left.degree:
             return right.scale(left.offsets)
         if left.degree + right.degree > 2:
-            raise Refusal("it has a term of degree above two")
+            raise self._too_high(left, right)
         left.require_smooth()
         right.require_smooth()
         self.products.append(Products(self.width, left, left if left.equals(right) else right))
         return replace(self.new(left.shape), quadratic=True)
+
+    def owners(self, *forms: Form) -> tuple[Any, ...]:
+        """The model's variables on which the forms depend."""
+        is_used = np.zeros(self.width, bool)
+        for form in forms:
+            is_used[form.columns] = True
+        sources = [(new.columns, [definition]) for new, definition in self.auxiliaries]
+        sources += [(p.start + np.arange(p.left.size), [p.left, p.right]) for p in self.products]
+        for columns, parts in sorted(sources, key=lambda source: -source[0].max(initial=0)):
+            for part in parts if is_used[columns].any() else ():
+                is_used[part.columns] = True
+        return tuple(variable for variable, columns in self.variables.items() if is_used[columns].any())
+
+    def _too_high(self, *forms: Form) -> Refusal:
+        """Fixing any one factor of a product lowers its degree."""
+        factors = []
+        for form in forms:
+            held = (p for p in self.products if np.isin(form.columns - p.start, range(p.left.size)).any())
+            block = next(held, None) if form.degree == 2 else None
+            factors += [self.owners(part) for part in ((block.left, block.right) if block else (form,))]
+        first, *others = map(named, dict.fromkeys(factors))
+        return Refusal(
+            f"it multiplies {first} by {', and by '.join(others) or 'itself'}, to a degree above two",
+            *factors,
+        )
+
+
+def named(variables: Sequence[Any]) -> str:
+    return " and ".join(variable.name for variable in variables) or "a variable"

@@ -1,6 +1,6 @@
 """A `pm.Model` as the graphs of its log density, term by term, in untransformed variables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,6 @@ import pymc as pm
 from pymc.distributions.custom import CustomDistRV
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import AdvancedSubtensor
 from pytensor.tensor.type import TensorType
@@ -26,9 +25,9 @@ ONE_SHAPE = "give them one shape"
 
 
 class NotGaussian(NotExactError):
-    """A refusal that might be lifted if one of the `suspects` were taken for a hyperparameter."""
+    """Each of the `remedies` is a set of variables that would lift it if they were hyperparameters."""
 
-    suspects: tuple[Any, ...] = ()
+    remedies: Sequence[tuple[Any, ...]] = ()
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,7 @@ class Term:
     variable: Any
     title: str
     logp: Any
+    is_data: bool = False
 
 
 class Graphs:
@@ -103,12 +103,8 @@ class Graphs:
                 f"{title} has a matrix that is nearly singular or not positive definite"
             ) from None
         except Refusal as refusal:
-            inputs = refusal.node.inputs if refusal.node else []
-            reached = set(ancestors(inputs, blockers=[*self.free, *self.observed]))
-            suspects = tuple(rv for rv in self.free if {rv, self.values[rv]} & reached)
-            involved = f" (involving {', '.join(rv.name for rv in suspects)})" if suspects else ""
-            error = NotGaussian(f"{title} cannot be established as Gaussian: {refusal}{involved}")
-            error.suspects = suspects
+            error = NotGaussian(f"{title} cannot be established as Gaussian: {refusal}")
+            error.remedies = refusal.remedies
             raise error from None
         except Exception as fault:  # A graph runs others' code, which may raise anything.
             raise NotExactError(f"{title} cannot be evaluated: {str(fault) or repr(fault)}") from fault
@@ -127,7 +123,7 @@ class Graphs:
             logp = logps[value]
             if summed := self.zero_sums.get(rv):
                 logp = zero_sum.free_logp(rv, logp, self.shapes[rv], summed)
-            yield Term(rv, priors.title(rv), logp)
+            yield Term(rv, priors.title(rv), logp, rv in self.observed)
 
 
 def _require_float64_tensors(model: Any) -> None:
@@ -135,11 +131,14 @@ def _require_float64_tensors(model: Any) -> None:
         raise NotExactError("the model has no free variable")
     for rv in model.basic_RVs:
         if not isinstance(rv.type, TensorType):
-            raise NotExactError(f"{rv.name} is a pymc.dims variable, which is not supported")
+            raise NotExactError(
+                f"{rv.name} is a pymc.dims variable, which is not supported: use pm's own distributions"
+            )
     for rv in model.free_RVs:
         if rv.dtype != "float64":
-            kind = "discrete" if np.dtype(rv.dtype).kind in "iub" else f"{rv.dtype}, not float64"
-            raise NotExactError(f"{rv.name} is {kind}")
+            if np.dtype(rv.dtype).kind in "iub":
+                raise NotExactError(f"{rv.name} is discrete: sum it out, or fix it with pm.do")
+            raise NotExactError(f"{rv.name} is {rv.dtype}: set pytensor.config.floatX to float64")
 
 
 def _require_parameters_to_fit(rv: Any, model: Any, evaluator: Evaluator) -> None:

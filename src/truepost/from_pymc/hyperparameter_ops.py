@@ -12,7 +12,7 @@ from pytensor.tensor.elemwise import Elemwise
 
 from truepost.from_pymc import matrices, parametric
 from truepost.from_pymc.evaluate import Evaluator, perform
-from truepost.from_pymc.forms import Form, Shape, fixed
+from truepost.from_pymc.forms import Form, Shape, as_form, fixed
 from truepost.from_pymc.parametric import CONSTANT, LOGARITHM, Numbers, Parametric, Powers
 
 # These break only at zero, which a value that keeps its sign never crosses.
@@ -59,6 +59,17 @@ def on_matrices(function: Callable[..., Any], forms: Sequence[Form], known: Powe
         parametric.compute(partial(_stacked, function, shapes), [f.offsets for f in forms], known, name),
         shape,
     )
+
+
+def on_stacks(op: Any, inputs: Sequence[Any]) -> Form | None:
+    """The result of an op that has a version for many values at once, beside those of `matrices.stacked`."""
+    forms, name = [as_form(value) for value in inputs], op_name(op)
+    if hasattr(op, "on_stacks"):
+        return on_matrices(op.on_stacks, forms, None, "KalmanFilter")
+    if name == "CumOp":
+        accumulate = np.cumsum if op.mode == "add" else np.cumprod
+        return on_matrices(partial(accumulate, axis=op.axis - len(forms[0].shape)), forms, None, name)
+    return on_matrices(np.linalg.det, forms, None, name) if name == "Det" else None
 
 
 def matrix_powers(name: str, arguments: Sequence[Numbers]) -> Powers:
@@ -134,4 +145,5 @@ def _run(
 
 
 def _each(run: Callable[..., list[Any]], index: int, *arguments: NDArray[Any]) -> NDArray[Any]:
-    return np.stack([np.ravel(run(*row)[index]) for row in zip(*arguments, strict=True)])
+    rows = ([argument[k % len(argument)] for argument in arguments] for k in range(max(map(len, arguments))))
+    return np.stack([np.ravel(run(*row)[index]) for row in rows])

@@ -25,7 +25,7 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
 from truepost.from_pymc import hyperparameter_ops, matrices, parametric, recurrences
 from truepost.from_pymc.evaluate import Evaluator, perform
-from truepost.from_pymc.forms import Form, Refusal, Space, as_form, concatenate, fixed
+from truepost.from_pymc.forms import Form, Refusal, Space, as_form, concatenate, fixed, named
 from truepost.from_pymc.parametric import Parametric
 
 UNCHANGED = (TypeCastingOp, DeepCopyOp, basic.ScalarFromTensor, basic.TensorFromScalar, SpecifyShape)
@@ -36,11 +36,14 @@ UPDATES = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 
 
 class Interpreter(Evaluator):
-    """An evaluator whose values are arrays where they are constant, and forms elsewhere."""
+    """An evaluator whose values are arrays where they are constant, and forms elsewhere.
 
-    def __init__(self, values: Mapping[Any, Any], space: Space) -> None:
+    If it `keeps_scans`, even a scan of the hyperparameters alone becomes auxiliaries, and is not unrolled.
+    """
+
+    def __init__(self, values: Mapping[Any, Any], space: Space, keeps_scans: bool = False) -> None:
         super().__init__(values)
-        self.space = space
+        self.space, self._keeps_scans = space, keeps_scans
 
     def apply(self, node: Any, inputs: list[Any]) -> list[Any]:
         if isinstance(node.op, OpFromGraph) or not any(isinstance(value, Form) for value in inputs):
@@ -48,7 +51,7 @@ class Interpreter(Evaluator):
         results = self._rule(node, inputs)
         if results is None:
             if _degree(inputs):
-                raise Refusal(f"it applies {hyperparameter_ops.op_name(node.op).lower()} to a variable")
+                raise self._not_affine(node, inputs)
             results = hyperparameter_ops.any_other(node, inputs)
         return [_settled(result, output) for result, output in zip(results, node.outputs, strict=True)]
 
@@ -86,15 +89,16 @@ class Interpreter(Evaluator):
         if isinstance(op, IfElse) and not isinstance(first, Form):
             return inputs[1 : 1 + op.n_outs] if first else inputs[1 + op.n_outs :]
         if isinstance(op, Scan):
-            return (
-                recurrences.scan(self, self.space, op, inputs) if _degree(inputs) else self.unroll(op, inputs)
-            )
+            is_kept = _degree(inputs) or self._keeps_scans
+            return recurrences.scan(self, self.space, op, inputs) if is_kept else self.unroll(op, inputs)
         if isinstance(op, extra_ops.CumOp) and op.mode == "add" and first.degree == 1:
             return [recurrences.running_sum(self.space, first, op.axis)]
         if isinstance(op, sparse_math.StructuredDot | sparse_math.Dot) and any(
             map(scipy.sparse.issparse, inputs)
         ):
             return [matrices.sparse_product(*inputs)]
+        if not _degree(inputs) and (found := hyperparameter_ops.on_stacks(op, inputs)) is not None:
+            return [found]
         if function := matrices.stacked(op):
             return self._matrix_rule(op, function, [as_form(value) for value in inputs])
         if isinstance(op, Blockwise):
@@ -135,12 +139,19 @@ class Interpreter(Evaluator):
         elif _degree(forms) and node.outputs[0].dtype.startswith("float"):
             raise Refusal(f"it computes in {node.outputs[0].dtype}, and an exact answer needs float64")
         if _degree(forms):
-            raise Refusal(f"it {_ACTIONS.get(name, f'applies {name.lower()} to')} a variable")
+            raise self._not_affine(node, inputs)
         if not any(isinstance(form.offsets, Parametric) for form in forms):
             return as_form(
                 perform(node, [_settled(f, v) for f, v in zip(forms, node.inputs, strict=True)])[0]
             )
         return hyperparameter_ops.entrywise(node, forms)
+
+    def _not_affine(self, node: Any, inputs: list[Any]) -> Refusal:
+        name = hyperparameter_ops.op_name(node.op)
+        if name == "TrueDiv" or isinstance(matrices.core(node.op), matrices.SOLVES):
+            inputs = inputs[-1:] if name == "TrueDiv" else inputs[:1]  # It is linear in the other.
+        owners = self.space.owners(*(value for value in inputs if isinstance(value, Form)))
+        return Refusal(f"it {_ACTIONS.get(name, f'applies {name.lower()} to')} {named(owners)}", owners)
 
     def _check(self, op: Any, inputs: list[Any]) -> Any:
         for condition in inputs[1:]:
@@ -172,6 +183,7 @@ _ACTIONS = dict.fromkeys(
     ("LT", "LE", "GT", "GE", "EQ", "NEQ"), "has a hard bound or a step: a comparison with"
 )
 _ACTIONS |= {"TrueDiv": "divides by", "Pow": "takes a power other than two of", "Switch": "branches on"}
+_ACTIONS |= {"Cholesky": "has a covariance that depends on"}
 
 
 def _degree(values: Sequence[Any]) -> int:

@@ -29,10 +29,15 @@ class Match:
 
     def sds(self, values: Array) -> Array:
         """The unknown sds at some values of the model's hyperparameters, of which they may be functions."""
-        graphs, given = self.parsed.graphs, zip(self.parsed.hyperparameters, values, strict=True)
-        evaluator = Evaluator({graphs.model[h.name]: np.array(value) for h, value in given})
+        graphs, own = (
+            self.parsed.graphs,
+            dict(zip((h.name for h in self.parsed.hyperparameters), values, strict=True)),
+        )
+        evaluator = Evaluator({graphs.model[n]: v for n, v in self.parsed.variables.by_name(values).items()})
         with graphs.blaming(" or ".join(self.sd_names)):
-            sds = [np.asarray(evaluator(graphs.model[name]), float) for name in self.sd_names]
+            sds = [
+                np.asarray(own[n] if n in own else evaluator(graphs.model[n]), float) for n in self.sd_names
+            ]
         if any(sd.size != 1 for sd in sds):
             raise ValueError(f"{list(self.sd_names)} stand for noise sds, and must be single numbers")
         return np.array([sd.item() for sd in sds])

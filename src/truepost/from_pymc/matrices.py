@@ -11,6 +11,7 @@ import scipy.sparse
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.linalg import Cholesky, CholeskySolve, MatrixInverse, Solve, SolveTriangular
 from pytensor.tensor.math import Dot
+from scipy.linalg.blas import dtrsv
 
 from truepost.from_pymc import parametric
 from truepost.from_pymc.forms import Form, Space, limit_size
@@ -18,6 +19,7 @@ from truepost.layout import Array
 
 # The least share of a variance that may be left once the earlier entries are known.
 MIN_PIVOT = 1e-11
+MIN_SUBSTITUTED = 12
 SOLVES = (Solve, SolveTriangular, CholeskySolve)
 
 
@@ -116,5 +118,26 @@ def _as_assumed(op: Any, matrix: Array) -> Array:
 
 
 def _solve(op: Any, matrix: Array, right: Array) -> Array:
+    if (
+        isinstance(op, SolveTriangular)
+        and op.b_ndim == 1
+        and not op.unit_diagonal
+        and _is_worth_substituting(matrix, right)
+    ):
+        return _substituted(matrix, right, op.lower)
     inverted = inverse(op, matrix)
     return (inverted @ right[..., None])[..., 0] if op.b_ndim == 1 else inverted @ right
+
+
+def _is_worth_substituting(matrix: Array, right: Array) -> bool:
+    """Beside an inverse, which costs n times as much but serves any number of right-hand sides."""
+    return matrix.shape[-1] > MIN_SUBSTITUTED and right.size <= matrix.size // matrix.shape[-1]
+
+
+def _substituted(matrix: Array, right: Array, lower: bool) -> Array:
+    batch = np.broadcast_shapes(matrix.shape[:-2], right.shape[:-1])
+    matrix, solved = np.broadcast_to(matrix, batch + matrix.shape[-2:]), np.empty(batch + right.shape[-1:])
+    solved[:] = right
+    for index in np.ndindex(batch):
+        solved[index] = dtrsv(matrix[index].T, solved[index], lower=not lower, trans=1)
+    return solved

@@ -6,7 +6,9 @@ once, and which of their powers it holds.
 """
 
 import itertools
+import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,26 +20,31 @@ from numpy.typing import NDArray
 from truepost.kernels.double_double import DoubleDouble
 from truepost.layout import Array, Indices
 
-# (p, q) stands for s^p t^q, and LOGARITHM for log s or log t.
-type Power = tuple[float, ...]
+# ((0, p), (2, q)) stands for s₀^p s₂^q, and LOGARITHM for the log of any one.
+type Power = tuple[tuple[int, float], ...]
 type Powers = frozenset[Power] | None
-CONSTANT: Power = (0.0, 0.0)
-LOGARITHM: Power = ()
+CONSTANT: Power = ()
+LOGARITHM: Power = ((-1, 1.0),)
+# The operations that are linear in all their arguments together.
+LINEAR = {"Move", "Add", "Sum"}
 MAX_POWERS = 24
+CACHED_NUMBERS = 70_000
 
 _serial = itertools.count()
 
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """The hyperparameters' values, none of them zero, at which every array keeps an example.
+    """The hyperparameters' entries, none of them zero, at which every array keeps an example.
 
-    `supports` has the two ends of each, and `usual` two rows of values about a prior's width away.
+    `supports` has the two ends of each, or NaN where those are not known, `usual` two rows of entries about
+    a prior's width away, and `names` each one's variable.
     """
 
     values: Array
     supports: Array
     usual: Array
+    names: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +71,7 @@ type Numbers = NDArray[Any] | DoubleDouble | Parametric
 
 
 def hyperparameter(reference: Reference, index: int) -> Parametric:
-    power = (1.0, 0.0) if index == 0 else (0.0, 1.0)
-    return Parametric(reference, reference.values[[index]], frozenset([power]))
+    return Parametric(reference, reference.values[[index]], frozenset([((index, 1.0),)]))
 
 
 def example(numbers: Numbers) -> NDArray[Any]:
@@ -103,13 +109,20 @@ def keeps_sign(numbers: Numbers) -> bool:
     power = single_power(numbers)
     if power is None:
         return False
-    return all(lower >= 0 or not p for p, (lower, _) in zip(power, numbers.reference.supports, strict=False))
+    return all(numbers.reference.supports[index, 0] >= 0 for index, _ in power)
 
 
 def has_several_powers(numbers: Numbers, most: int = 1) -> bool:
     """Whether the array is known to hold more than `most` powers of one hyperparameter, constants aside."""
-    held = (powers(numbers) or frozenset()) - {LOGARITHM}
-    return any(len({power[index] for power in held} - {0}) > most for index in range(2))
+    held = {factor for power in (powers(numbers) or frozenset()) - {LOGARITHM} for factor in power}
+    return max(Counter(index for index, _ in held).values(), default=0) > most
+
+
+def power_product(first: Power, second: Power) -> Power:
+    exponents = dict(first)
+    for index, exponent in second:
+        exponents[index] = exponents.get(index, 0.0) + exponent
+    return tuple(sorted(factor for factor in exponents.items() if factor[1]))
 
 
 def sum_powers(parts: Iterable[Numbers]) -> Powers:
@@ -124,14 +137,14 @@ def product_powers(first: Powers, second: Powers) -> Powers:
         return first and second and (second if first == {CONSTANT} else first)
     if LOGARITHM in first | second:
         return None
-    found = frozenset((p[0] + q[0], p[1] + q[1]) for p in first for q in second)
+    found = frozenset(power_product(p, q) for p in first for q in second)
     return found if len(found) <= MAX_POWERS else None
 
 
 def raised_powers(base: Numbers, exponent: float) -> Powers:
     power, whole = single_power(base), float(exponent).is_integer()
     if power is not None and (whole or keeps_sign(base)):
-        return frozenset([(power[0] * exponent, power[1] * exponent)])
+        return frozenset([tuple((index, own * exponent) for index, own in power if exponent)])
     if not whole or not 0 < exponent <= MAX_POWERS:
         return None
     found = powers(base)
@@ -160,7 +173,24 @@ def take(numbers: Numbers, indices: Indices) -> Numbers:
         return numbers
     if not isinstance(numbers, Parametric):
         return numbers[indices]
-    return compute(partial(np.take, indices=indices, axis=1), [numbers], numbers.powers, "Move")
+    known = numbers.powers
+    if numbers.function is _side_by_side and known is not None:  # A vector's entry holds only its own power.
+        owners = np.searchsorted(np.cumsum([len(part) for part in numbers.arguments]), indices, "right")
+        known = sum_powers(numbers.arguments[owner] for owner in np.unique(owners))
+    if (origin := _origin(numbers)) is not None:
+        return take(origin[0], origin[1][indices])
+    return compute(partial(np.take, indices=indices, axis=1), [numbers], known, "Move")
+
+
+def _origin(numbers: Numbers) -> tuple[Numbers, Indices] | None:
+    """The arguments of the `take` that gave the array."""
+    if (
+        isinstance(numbers, Parametric)
+        and isinstance(move := numbers.function, partial)
+        and move.func is np.take
+    ):
+        return numbers.arguments[0], move.keywords["indices"]
+    return None
 
 
 def concatenate(parts: Sequence[Numbers]) -> Numbers:
@@ -188,8 +218,10 @@ def multiply(first: Numbers, second: Numbers) -> Numbers:
 def power(base: Numbers, exponent: float) -> Numbers:
     if exponent == -1 and (constants := precise(base)):
         return constants[0].reciprocal()
+    if (origin := _origin(base)) is not None and len(base) > len(origin[0]) == len(np.unique(origin[1])):
+        return take(power(origin[0], exponent), origin[1])  # before a broadcast, where it costs less
     arguments = [base, np.array([exponent], float)]
-    return compute(partial(np.power, dtype=float), arguments, raised_powers(base, exponent), "Pow")
+    return compute(_raised, arguments, raised_powers(base, exponent), "Pow")
 
 
 def sum_into(numbers: Numbers, targets: Indices, size: int, cancelled: float = 0.0) -> Numbers:
@@ -211,6 +243,11 @@ def precise(*parts: Numbers) -> tuple[DoubleDouble, ...]:
     """The parts in twice the digits. Empty if any is computed at every node, where that is too slow."""
     constants = [part for part in parts if not isinstance(part, Parametric)]
     return tuple(map(DoubleDouble.of, constants)) if len(constants) == len(parts) else ()
+
+
+def _raised(base: NDArray[Any], exponents: Array) -> Array:
+    """NumPy is several times as quick with a scalar exponent such as 2, ½ or -1."""
+    return np.asarray(base, float) ** exponents.item(0)
 
 
 def _side_by_side(*parts: NDArray[Any]) -> NDArray[Any]:
@@ -238,31 +275,44 @@ def steps(results: Sequence[Numbers], skipped: Container[Parametric] = ()) -> li
 
 
 class Tape:
-    """Computes some arrays at many values of the hyperparameters."""
+    """Computes some arrays at many values of the hyperparameters. It holds `entries` numbers for each."""
 
     def __init__(self, results: Sequence[Numbers]) -> None:
         self._results = [r if isinstance(r, Parametric) else example(r) for r in results]
         self._steps = steps(results)
-        self.entries = sum(map(len, [*self._steps, *results]))
+        # What each step is the last to need.
+        last = {a: step for step in self._steps for a in step.arguments if isinstance(a, Parametric)}
+        self._spent: dict[Parametric, list[Parametric]] = {step: [] for step in self._steps}
+        for argument in last.keys() - {r for r in results if isinstance(r, Parametric)}:
+            self._spent[last[argument]].append(argument)
+        held = np.cumsum([0, *(len(step) - sum(map(len, self._spent[step])) for step in self._steps)])
+        self._longest = max(map(len, self._steps), default=0)
+        self.entries = int(held.max()) + sum(map(len, results))
 
-    def __call__(self, hyperparameters: Array) -> list[NDArray[Any]]:
-        """(K, hyperparameters) to (K, size) arrays. They hold NaN where a matrix could not be factored."""
+    def __call__(self, entries: Array) -> list[NDArray[Any]]:
+        """(K, entries of s) to (K, size) arrays. They hold NaN where a matrix could not be factored."""
+        if self._longest <= sum(map(len, self._results)):
+            return self._run(entries)
+        # Long steps with short results, as in a Gaussian process, are kept in the cache.
+        parts = np.array_split(entries, -(-len(entries) // max(CACHED_NUMBERS // self._longest, 4)) or 1)
+        return list(map(np.concatenate, zip(*map(self._run, parts), strict=True)))
+
+    @np.errstate(all="ignore")
+    def _run(self, entries: Array) -> list[NDArray[Any]]:
+        # What depends only on entries that all the rows share is computed once.
+        columns = [column[:1] if (column == column[:1]).all() else column for column in entries.T[..., None]]
         done: dict[Parametric, NDArray[Any]] = {}
-        factors: dict[Power | None, Array] = {}
-        with np.errstate(all="ignore"):
-            for step in self._steps:
-                if step.function is None:
-                    if (exponents := single_power(step)) not in factors:
-                        ratios = hyperparameters / step.reference.values
-                        factors[exponents] = (ratios ** np.array(exponents)[: ratios.shape[1]]).prod(1)
-                    done[step] = factors[exponents][:, None] * step.example
-                else:
-                    arguments = [done[a] if isinstance(a, Parametric) else a[None] for a in step.arguments]
-                    done[step] = _where_possible(step.function, arguments, len(step))
-        return [
-            done[r] if isinstance(r, Parametric) else r[None].repeat(len(hyperparameters), 0)
-            for r in self._results
-        ]
+        for step in self._steps:
+            if step.function is None:
+                ratios = ((columns[i] / step.reference.values[i]) ** p for i, p in single_power(step) or ())
+                done[step] = math.prod(ratios) * step.example
+            else:
+                arguments = [done[a] if isinstance(a, Parametric) else a[None] for a in step.arguments]
+                done[step] = _where_possible(step.function, arguments, len(step))
+            for spent in self._spent[step]:
+                del done[spent]
+        results = (done[r] if isinstance(r, Parametric) else r[None] for r in self._results)
+        return [r if len(r) == len(entries) > 1 else r.repeat(len(entries), 0) for r in results]
 
 
 def _where_possible(function: Callable[..., Any], arguments: list[NDArray[Any]], size: int) -> NDArray[Any]:
@@ -272,5 +322,7 @@ def _where_possible(function: Callable[..., Any], arguments: list[NDArray[Any]],
         count = max(map(len, arguments))
         if count == 1:
             return np.full((1, size), np.nan)
-        singles = ([argument[[k % len(argument)]] for argument in arguments] for k in range(count))
-        return np.concatenate([_where_possible(function, single, size) for single in singles])
+        halves = (
+            [a[half] if len(a) > 1 else a for a in arguments] for half in np.s_[: count // 2, count // 2 :]
+        )
+        return np.concatenate([_where_possible(function, half, size) for half in halves])

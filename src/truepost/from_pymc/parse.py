@@ -1,42 +1,46 @@
-"""Establishes from its graphs that a model is Gaussian, perhaps given one or two hyperparameters."""
+"""Establishes from its graphs that a model is Gaussian, perhaps given a few hyperparameters."""
 
 import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.custom import CustomDistRV
 from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
 from pytensor.tensor.random.basic import LogNormalRV, MvNormalRV, NormalRV
 
 from truepost.errors import NotExactError
 from truepost.from_pymc import parametric, priors, zero_sum
 from truepost.from_pymc.assemble import Template
+from truepost.from_pymc.choice import in_its_own_terms, with_fewest_hyperparameters
 from truepost.from_pymc.evaluate import Evaluator
-from truepost.from_pymc.forms import MAY_HIDE, Form, Refusal, Space, as_form, concatenate, fixed
+from truepost.from_pymc.forms import MAY_HIDE, Form, Refusal, Space, as_form, concatenate, fixed, named
 from truepost.from_pymc.graphs import Graphs, NotGaussian, Term
 from truepost.from_pymc.interpret import Interpreter
 from truepost.from_pymc.parametric import Numbers, Reference, Tape
 from truepost.layout import Array, Layout
-from truepost.models.hyperparameter import Hyperparameter
+from truepost.models.hyperparameter import CovarianceVariable, Hyperparameter, HyperVariables
 from truepost.models.quadratic import Quadratic
 
-MAX_HYPERPARAMETERS = 2
 # Examples are taken this far off the typical values, which are apt to be special: 0, 1, or equal.
-NUDGES = (0.0137036, 0.0271828)
+NUDGES = (0.0137036, 0.0271828, 0.0314159, 0.0161803, 0.0223607, 0.0577216)
 
 
 @dataclass(frozen=True, eq=False)
 class LogPrior:
     """Maps (K, k) values of the hyperparameters to their log prior density, (K,)."""
 
+    variables: HyperVariables
     terms: Tape
 
     def __call__(self, values: Array) -> Array:
-        return sum((term[:, 0] for term in self.terms(values)), np.zeros(len(values)))
+        terms = self.terms(self.variables.entries(values))
+        return sum((term[:, 0] for term in terms), self.variables.log_jacobian(values))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +53,14 @@ class ParsedModel:
 
     graphs: Graphs
     layout: Layout
-    hyperparameters: tuple[Hyperparameter, ...]
+    variables: HyperVariables
     given: Template
     log_prior: LogPrior
     proper: bool
+
+    @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        return self.variables.hyperparameters
 
     @property
     def typical(self) -> Array:
@@ -63,52 +71,33 @@ class ParsedModel:
 
 
 def parse_model(model: Any) -> ParsedModel:
-    """Takes as few hyperparameters as it can. A refusal tells of the plainest choice and the last."""
-    graphs, transforms = Graphs(model), model.rvs_to_transforms
-    candidates = [rv for rv in graphs.free if rv.ndim == 0 and priors.family(rv)]
-    for rv in graphs.free:
-        if transforms[rv] is not None and rv not in candidates and not graphs.zero_sums[rv]:
-            raise NotExactError(
-                f"{priors.title(rv)} is not Gaussian, for it has the transform "
-                f"{type(transforms[rv]).__name__}; a hyperparameter needs shape () and a documented prior"
-            )
-    needed = [rv for rv in candidates if transforms[rv] or priors.family(rv) not in ("Normal", "Flat")]
-    if len(needed) > MAX_HYPERPARAMETERS:
-        names = ", ".join(map(priors.title, needed))
-        raise NotExactError(
-            f"{names} are not Gaussian, and quadrature takes at most {MAX_HYPERPARAMETERS} hyperparameters"
-        )
-    choices, refusals = [frozenset(needed)], []
-    for choice in choices:
-        try:
-            with graphs.blaming("the model"):
-                return _parse(graphs, [rv for rv in graphs.free if rv in choice])
-        except NotGaussian as refusal:
-            refusals.append((str(refusal), choice))
-            wider = (choice | {rv} for rv in refusal.suspects if rv in candidates)
-            choices += [more for more in wider if len(more) <= MAX_HYPERPARAMETERS and more not in choices]
-    (plainest, _), (last, choice) = refusals[0], refusals[-1]
-    if len(refusals) > 1:
-        plainest += f". With {' and '.join(sorted(rv.name for rv in choice))} left to quadrature, {last}"
-    raise NotExactError(plainest)
+    """Takes as few hyperparameters as it can."""
+    graphs = Graphs(model)
+    return with_fewest_hyperparameters(graphs, partial(_parse, graphs))
 
 
 def _parse(graphs: Graphs, hyper_rvs: Sequence[Any]) -> ParsedModel:
-    space, hyperparameters = Space(), _hyperparameters(graphs, hyper_rvs)
-    reference = Reference(
-        values=np.array(list(map(priors.moved, hyperparameters, NUDGES))),
-        supports=np.array([(h.lower, h.upper) for h in hyperparameters]),
-        usual=np.array([[priors.moved(h, move) for h in hyperparameters] for move in (-1, 1)]),
-    )
-    hyper = {rv: fixed(parametric.hyperparameter(reference, i), ()) for i, rv in enumerate(hyper_rvs)}
+    """A scan of the hyperparameters alone, such as ARMA's errors, stays a recurrence if the rest allows."""
+    if hyper_rvs and any(
+        v.owner and isinstance(v.owner.op, Scan) for v in ancestors([t.logp for t in graphs.terms])
+    ):
+        with suppress(NotGaussian):
+            return _interpreted(graphs, hyper_rvs, keeps_scans=True)
+    return _interpreted(graphs, hyper_rvs, keeps_scans=False)
+
+
+def _interpreted(graphs: Graphs, hyper_rvs: Sequence[Any], keeps_scans: bool) -> ParsedModel:
+    space, variables = Space(), _variables(graphs, hyper_rvs)
+    hyper = dict(zip(hyper_rvs, _forms(variables), strict=True))
     summed = {rv: axes for rv, axes in graphs.zero_sums.items() if rv not in hyper}
     entries = {rv: space.new(zero_sum.free_shape(graphs.shapes[rv], axes)) for rv, axes in summed.items()}
+    space.variables = {rv: form.columns for rv, form in entries.items()}
     gaussian = {rv: zero_sum.completed(entries[rv], axes) for rv, axes in summed.items()}
-    interpreter = Interpreter(graphs.bind(gaussian | hyper), space)
+    interpreter = Interpreter(graphs.bind(gaussian | hyper), space, keeps_scans)
 
     totals, prior_terms = [], []
     for term in graphs.terms:
-        with graphs.blaming(term.title):
+        with graphs.blaming(term.title), in_its_own_terms(term, is_prior=term.variable in hyper):
             if term.variable in hyper:
                 prior_terms.append(_prior(term, interpreter))
             else:
@@ -122,30 +111,62 @@ def _parse(graphs: Graphs, hyper_rvs: Sequence[Any]) -> ParsedModel:
     )
     # A random walk from a flat start has a flat prior among its ancestors.
     proper = not any(v.owner and isinstance(v.owner.op, FlatRV | HalfFlatRV) for v in ancestors(graphs.free))
-    template = Template(space, totals, concatenate(list(outputs.values())), free, given, proper)
+    template = Template(space, totals, concatenate(list(outputs.values())), free, given, variables, proper)
     graphs.keep_constants(interpreter)
-    return ParsedModel(graphs, layout, hyperparameters, template, LogPrior(Tape(prior_terms)), proper)
+    return ParsedModel(graphs, layout, variables, template, LogPrior(variables, Tape(prior_terms)), proper)
 
 
-def _hyperparameters(graphs: Graphs, rvs: Sequence[Any]) -> tuple[Hyperparameter, ...]:
+def _variables(graphs: Graphs, rvs: Sequence[Any]) -> HyperVariables:
     evaluator = Evaluator(graphs.data | {rv: np.ones(shape) for rv, shape in graphs.shapes.items()})
     found = []
     for rv in rvs:
-        with graphs.blaming(rv.name):
-            found.append(priors.as_hyperparameter(rv, graphs.model, evaluator))
-        evaluator.values[rv] = np.array(found[-1].typical)
-    return tuple(found)
+        with graphs.blaming(priors.title(rv)):
+            own = priors.as_variable(rv, graphs.labelled(rv.name, graphs.shapes[rv]), graphs.model, evaluator)
+        evaluator.values[rv] = own.entries(np.array([[h.typical for h in own.hyperparameters]])).reshape(
+            own.shape
+        )
+        found.append(own)
+    return HyperVariables(tuple(found))
+
+
+def _forms(variables: HyperVariables) -> list[Form]:
+    """Each variable, as a function of the entries of all."""
+    moves = np.array([NUDGES, [-1] * len(NUDGES), [1] * len(NUDGES)])
+    example, *usual = variables.entries(
+        np.array([list(map(priors.moved, variables.hyperparameters, m)) for m in moves])
+    )
+    supports, names = [], []
+    for variable in variables.variables:
+        names += [variable.name] * math.prod(variable.shape)
+        if isinstance(variable, CovarianceVariable):  # Its entries bound each other, and are taken on trust.
+            supports += [(np.nan, np.nan)] * math.prod(variable.shape)
+        else:
+            supports += [(h.lower, h.upper) for h in variable.hyperparameters]
+    reference = Reference(example, np.array(supports), np.array(usual), tuple(names))
+    # A correlation's factor has zeros, and a one.
+    entries = [
+        example[[i]]
+        if np.isnan(supports[i][0]) and example[i] in (0, 1)
+        else parametric.hyperparameter(reference, i)
+        for i in range(len(example))
+    ]
+    return [
+        fixed(
+            parametric.concatenate([e for e, name in zip(entries, names, strict=True) if name == v.name]),
+            v.shape,
+        )
+        for v in variables.variables
+    ]
 
 
 def _prior(term: Term, interpreter: Interpreter) -> Numbers:
     """The family vouches for the density, so only its parameters are in question."""
     for parameter in priors.parameters(term.variable):
         if (form := as_form(interpreter(parameter))).degree:
-            refusal = Refusal("its prior depends on a Gaussian variable")
-            refusal.node = term.variable.owner
-            raise refusal
+            owners = interpreter.space.owners(form)
+            raise Refusal(f"its prior depends on {named(owners)}", owners)
         form.require_smooth()
-    return as_form(interpreter(term.logp)).offsets
+    return as_form(interpreter(term.logp)).sum().offsets
 
 
 def _total(term: Term, interpreter: Interpreter, graphs: Graphs, hyper: dict[Any, Form]) -> Form:
@@ -198,7 +219,7 @@ def _deterministics(graphs: Graphs, interpreter: Interpreter) -> dict[Any, Form]
         with suppress(NotExactError), graphs.blaming(deterministic.name):
             form = as_form(interpreter(deterministic))
             form.require_smooth()
-            if form.degree == 1 and form.is_finite:
+            if form.degree == 1 and form.is_finite and interpreter.space.owners(form):
                 affine[deterministic] = form
     del interpreter.space.conditions[conditions:]
     return affine

@@ -7,6 +7,7 @@ point at an unknown place. The log density may have one, as every squared residu
 built on one. Matrix factorisations are taken on trust: their bounds are NaN, which crosses nothing.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import product
 from weakref import WeakKeyDictionary
@@ -15,15 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truepost.from_pymc import parametric
-from truepost.from_pymc.parametric import Numbers, Parametric, Tape
+from truepost.from_pymc.parametric import LINEAR, Numbers, Parametric, Tape
 from truepost.layout import Array
 
-LINEAR = {"Move", "Add", "Sum"}
 SINGULAR = {"Pow", "Log", "Log2", "Log10", "Log1p", "GammaLn"}
 SATURATING = {"Exp", "Expm1", "Exp2", "Sigmoid", "Softplus", "Tanh", "ArcTan", "Erf", "Erfc"}
 MONOTONE = SATURATING | SINGULAR - {"GammaLn"} | {"Sinh", "ArcSinh"}
 SMOOTH = LINEAR | SINGULAR | MONOTONE | {"Mul", "Cosh", "Dot", "Prod", "CumOp", "Expm", "Det", "SLogDet"}
-SMOOTH |= {"Cholesky", "MatrixInverse", "Solve", "SolveTriangular", "CholeskySolve"}
+SMOOTH |= {"Cholesky", "MatrixInverse", "Solve", "SolveTriangular", "CholeskySolve", "KalmanFilter"}
 # PyMC applies these to a precision. They do nothing to a value that is never negative.
 SIGNED = {"Abs", "Sign"}
 # A saturating function is a step if its argument crosses zero and is this large at usual values.
@@ -50,28 +50,30 @@ _known: WeakKeyDictionary[Parametric, _Behaviour] = WeakKeyDictionary()
 
 @np.errstate(all="ignore")
 def hazard(numbers: Numbers, may_turn: bool) -> str | None:
-    """What the array does to a hyperparameter that may hide a hard bound, a step or a narrow mode."""
+    """What the array does to which hyperparameters that may hide a hard bound, a step or a narrow mode."""
     if not isinstance(numbers, Parametric):
         return None
     for step in parametric.steps([numbers], skipped=_known):
         _known[step] = _of_step(step) if step.function else _of_single_power(step)
     behaviour = _known[numbers]
-    return behaviour.hazard or (TURN if behaviour.turns and not may_turn else None)
+    if behaviour.hazard:
+        return behaviour.hazard
+    return _named(TURN, numbers, behaviour.involves) if behaviour.turns and not may_turn else None
+
+
+def _named(action: str, step: Parametric, involves: Iterable[int]) -> str:
+    return f"{action} {' and '.join(dict.fromkeys(step.reference.names[i] for i in sorted(involves)))}"
 
 
 def _of_single_power(step: Parametric) -> _Behaviour:
-    exponents, reference = parametric.single_power(step) or (), step.reference
-    factor, involves, has_pole = np.ones((2, 1)), set(), False
-    for index, (exponent, value, ends) in enumerate(
-        zip(exponents, reference.values, reference.supports, strict=False)
-    ):
-        if exponent:
-            involves.add(index)
-            has_pole |= exponent < 0 and ends[0] < 0 < ends[1]
-            extremes = np.r_[ends, np.clip(0, *ends)][:, None] / value + 0.0  # no negative zero
-            factor = _times(factor, _hull(extremes**exponent))
-    bounds = _times(factor, step.example[None].astype(float))
-    return _Behaviour(bounds, frozenset(involves), hazard="divides by a zero of" if has_pole else None)
+    factor, power, hazard = np.ones((2, 1)), parametric.single_power(step) or (), None
+    for index, exponent in power:
+        ends = step.reference.supports[index]
+        if exponent < 0 and not (ends[0] >= 0 or ends[1] <= 0):
+            hazard = _named("divides by a zero of", step, [index])
+        extremes = np.r_[ends, np.clip(0, *ends)][:, None] / step.reference.values[index] + 0.0  # no -0
+        factor = _times(factor, _hull(extremes**exponent))
+    return _Behaviour(_times(factor, step.example[None].astype(float)), frozenset(dict(power)), hazard=hazard)
 
 
 def _of_step(step: Parametric) -> _Behaviour:
@@ -80,7 +82,9 @@ def _of_step(step: Parametric) -> _Behaviour:
         for a in step.arguments
     ]
     involves = frozenset[int]().union(*(part.involves for part in parts))
-    found = next((part.hazard for part in parts if part.hazard), None) or _own_hazard(step, parts)
+    found = next((part.hazard for part in parts if part.hazard), None)
+    if not found and (action := _own_hazard(step, parts)):
+        found = _named(action, step, involves)
     if found:
         return _Behaviour(np.full((2, len(step)), np.nan), involves, hazard=found)
     turns = (any(part.turns for part in parts) or _turns(step, parts)) and not _is_constant_minus_square(
@@ -122,7 +126,7 @@ def _is_whole_power(step: Parametric) -> bool:
 
 
 def _is_steep(name: str, argument: Parametric, behaviour: _Behaviour) -> bool:
-    if name.startswith("Exp") and parametric.single_power(argument) in ((1, 0), (0, 1)):
+    if name.startswith("Exp") and [*dict(parametric.single_power(argument) or ()).values()] == [1]:
         return False  # the log of a scale
     has_zero = behaviour.crosses | (
         argument.powers is not None and bool(_signed_hyperparameters(argument, behaviour))

@@ -12,7 +12,7 @@ from truepost.from_pymc.graphs import Graphs
 from truepost.from_pymc.parse import ParsedModel
 from truepost.layout import Array
 
-# What rounding may cost, with no hyperparameter, one and two: in posterior sds, or relative for an sd.
+# What rounding may cost, with no hyperparameter, one and more: in posterior sds, or relative for an sd.
 ACCURACY = (1e-7, 1e-5, 1e-4)
 DISTANCES = (1.0, 100.0)  # in sds
 # Relative. PyMC computes some of its constants in float32.
@@ -22,9 +22,9 @@ NOISE_MARGIN = 20
 NOISE_LINES = 4
 
 
-def verified_posterior(parsed: ParsedModel, solver: Solver, values: Array) -> SparseGaussian:
-    """The Gaussian part at these values of the hyperparameters, or `NotExactError`."""
-    limit = ACCURACY[len(values)]
+def verified_posterior(parsed: ParsedModel, solver: Solver, values: Array) -> tuple[SparseGaussian, float]:
+    """The Gaussian part at these values of the hyperparameters and its rounding error, or `NotExactError`."""
+    limit = ACCURACY[min(len(values), 2)]
     posterior, errors = solver.posterior_and_errors(parsed.at(values), limit)
     if not errors.max(initial=0) <= limit:
         label = posterior.layout.label(int(errors.argmax()))
@@ -33,15 +33,15 @@ def verified_posterior(parsed: ParsedModel, solver: Solver, values: Array) -> Sp
             f"rounding moves {label} by {errors.max():.0e} sd; centre and scale its data"
         )
     probe(parsed, values, posterior)
-    return posterior
+    return posterior, float(errors.max(initial=0))
 
 
 def probe(parsed: ParsedModel, values: Array, given: SparseGaussian) -> None:
     """Raises `NotExactError` unless the graphs, evaluated op by op, agree with `given`, their posterior."""
     graphs, rng = parsed.graphs, np.random.default_rng(0)
-    fixed = {h.name: value for h, value in zip(parsed.hyperparameters, values, strict=True)}
+    fixed = parsed.variables.by_name(values)
     peak = given.log_integral + given.batch.log_dets[0] - given.rank * math.log(2 * math.pi) / 2
-    peak += parsed.log_prior(values[None])[0]
+    peak += (parsed.log_prior(values[None]) - parsed.variables.log_jacobian(values[None]))[0]
     names = [
         "the log density",
         *(d.name for d in graphs.model.deterministics if d.name in given.layout.names),

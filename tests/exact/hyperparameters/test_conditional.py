@@ -118,3 +118,13 @@ def test_a_solver_that_gives_out_is_counted_in_the_error():
 def test_a_jump_in_the_density_is_refused():
     with pytest.raises(NotExactError, match="too rough"):
         solve(schools(8, lambda values: half_cauchy(5, values) + (values[:, 0] > 3)))
+
+
+def test_the_floor_that_a_jitter_gives_the_likelihood_is_no_improper_tail():
+    """Towards s = 0 the density dips, and then rises to a floor for longer than the first rays reach."""
+
+    def log_prior(values):
+        s = values[:, 0]
+        return -1e5 * (1 + s * 1e4 / (1 + s * 1e4)) / (1 + (s * 100) ** 8) - s
+
+    assert solve(schools(8, log_prior)).error <= 1e-5

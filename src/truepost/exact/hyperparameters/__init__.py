@@ -1,6 +1,12 @@
 """Exact posteriors of models that are Gaussian given a few hyperparameters, such as unknown noise scales.
 
-From first to last: `density` states the problem, `modes` finds its mass, `quadrature` integrates it,
-`cdf` and `entrywise` give normal scores, and `mixture` is the posterior. `regression`, `trajectory` and
-`sparse` solve the Gaussian part of each kind of model, and `conjugate` needs no quadrature.
+From first to last: `density` states the problem, `modes` finds its mass, a `quadrature` rule integrates it,
+and `mixture` is the posterior, with `entrywise` for its marginals.
+
+    hyperparameters   the rule      its normal scores
+    one or two        `trapezoid`   `cdf`
+    three to six      `transport`   `train`, which `cross` fits in a `frame`
+
+`regression`, `trajectory` and `sparse` solve the Gaussian part of each kind of model, and `conjugate` needs
+no quadrature. A new kind needs only a `ConditionalGaussian` and a log prior, for `Mixture.of`.
 """

@@ -1,4 +1,4 @@
-"""The hyperparameters' normal scores, by Rosenblatt's transformation (1952):
+"""The normal scores of one or two hyperparameters, by Rosenblatt's transformation (1952):
 
     z₁ = Φ⁻¹(F(u₁)),   z₂ = Φ⁻¹(F(u₂ | u₁)).
 
@@ -16,7 +16,7 @@ from scipy.special import log_expit, ndtri_exp
 
 from truepost.errors import NotExactError
 from truepost.exact.hyperparameters.density import MarginalDensity, batches, distinct_rows
-from truepost.exact.hyperparameters.quadrature import LIMITS, Lattice, Quadrature, neighbours
+from truepost.exact.hyperparameters.trapezoid import LIMITS, Lattice, TrapezoidRule, neighbours
 from truepost.layout import Array, Indices
 
 # The nodes that serve to interpolate between 0 and 1.
@@ -33,7 +33,7 @@ class RosenblattTransform:
     """Maps points, (N, k), to independent standard normals, and back."""
 
     @np.errstate(all="ignore")
-    def __init__(self, density: MarginalDensity, quadrature: Quadrature) -> None:
+    def __init__(self, density: MarginalDensity, quadrature: TrapezoidRule) -> None:
         self._lattice, nodes, logs = _tabulate(density, quadrature)
         steps = self._lattice.step
         self._marginals = [_Table(*_summed(nodes[:, axis], logs), step) for axis, step in enumerate(steps)]
@@ -75,7 +75,7 @@ def _to_coefficients(first: int, count: int) -> Array:
     return np.linalg.inv(np.vander(np.arange(first, first + count, dtype=float), increasing=True))
 
 
-def _tabulate(density: MarginalDensity, quadrature: Quadrature) -> tuple[Lattice, Indices, Array]:
+def _tabulate(density: MarginalDensity, quadrature: TrapezoidRule) -> tuple[Lattice, Indices, Array]:
     """A lattice, its nodes in order, and the log of their probabilities."""
     k = quadrature.nodes.shape[1]
     parts = LIMITS[k].cdf_parts

@@ -141,6 +141,10 @@ class _Conjugate(Posterior):
     def _theta_cov(self) -> Array:
         return self._variance * self.unit.factor.T @ self.unit.factor
 
+    def _theta_quantile(self, q: float) -> Array:
+        scales = math.sqrt(self.scale / self.shape) * self.unit.flat_sd
+        return self.unit.flat_mean + scales * special.stdtrit(self.df, q)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self.layout.names)}; {self.df:g} degrees of freedom)"
 
@@ -176,6 +180,9 @@ class NormalInverseGamma(_Conjugate):
         cov = np.pad(self._theta_cov, (0, 1))
         cov[-1, -1] = self.flat_sd[-1] ** 2
         return cov[first, second]
+
+    def flat_quantile(self, q: float) -> Array:
+        return np.append(self._theta_quantile(q), math.sqrt(self.scale / special.gammainccinv(self.shape, q)))
 
     def flat_logpdf(self, flat: Array) -> Array:
         outside = flat[..., -1] <= 0
@@ -239,6 +246,9 @@ class MultivariateT(_Conjugate):
 
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         return self._theta_cov[first, second]
+
+    def flat_quantile(self, q: float) -> Array:
+        return self._theta_quantile(q)
 
     def flat_logpdf(self, flat: Array) -> Array:
         half, squares = self.rank / 2, (self.unit.whiten(flat) ** 2).sum(-1)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from truepost.layout import Array, Indices
-from truepost.models.hyperparameter import Hyperparameter
+from truepost.models.hyperparameter import Hyperparameter, HyperVariables
 from truepost.posterior.base import Posterior
 
 # What a solver raises at values too extreme for it. NotExactError and LinAlgError are ValueErrors.
@@ -62,6 +62,9 @@ class ConditionalGaussian:
         for rows, *answer in solved:
             logs[rows], means[rows], sds[rows] = answer
         return logs, means, sds
+
+    def means(self, values: Array) -> Array:
+        return self.moments(values)[1]
 
     def mean_cov(self, values: Array, weights: Array) -> Array:
         """Σ w Cov(x | s, y), (D, D)."""
@@ -120,6 +123,9 @@ class ConditionalMarginal(ConditionalGaussian):
         logs, means, sds = self.whole.moments(values)
         return logs, means[:, self.indices], sds[:, self.indices]
 
+    def means(self, values: Array) -> Array:
+        return self.whole.means(values)[:, self.indices]
+
     def mean_cov(self, values: Array, weights: Array) -> Array:
         blocks = (w * self.whole.at(v).cov_block(self.indices) for v, w in zip(values, weights, strict=True))
         return np.asarray(sum(blocks))
@@ -141,13 +147,18 @@ class MarginalDensity:
     `log_prior` maps values to (K,), on the hyperparameters' own scale.
     """
 
-    hyperparameters: tuple[Hyperparameter, ...]
+    variables: HyperVariables
     log_prior: Callable[[Array], Array]
     conditional: ConditionalGaussian
 
     @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        return self.variables.hyperparameters
+
+    @property
     def names(self) -> str:
-        return " and ".join(h.name for h in self.hyperparameters)
+        *others, last = self.variables.names
+        return f"{', '.join(others)} and {last}" if others else last
 
     @property
     def typical(self) -> Array:
@@ -173,10 +184,11 @@ class MarginalDensity:
 
     @np.errstate(all="ignore")
     def with_moments(self, points: Array) -> tuple[Array, Array, Array]:
-        """Also the means and sds given each point, (K, k + D): the hyperparameters first, and then x."""
+        """Also the means and sds given each point, (K, size + D): the entries of s, and then x."""
         values = self.constrain(points)
         logs, means, sds = self.conditional.moments(values)
-        means, sds = np.hstack([values, means]), np.hstack([np.zeros_like(values), sds])
+        entries = self.variables.entries(values)
+        means, sds = np.hstack([entries, means]), np.hstack([np.zeros_like(entries), sds])
         logs = np.where(np.isfinite(means**2 + sds**2).all(1), logs, np.nan)
         return self._with_prior(points, values, logs), means, sds
 

@@ -10,23 +10,26 @@ from truepost.layout import Array, Indices
 # Scores are tabulated at these values of asinh(x), and interpolated where that is good to TOLERANCE.
 GRID = np.linspace(-3, 3, 97)
 TOLERANCE = 1e-5
-# How far a CDF may move on every second node of the quadrature.
+# How far a CDF may move under the coarse rule.
 MAX_STEP = 5e-3
 
 
 class EntryScores:
     """For E entries of mean 0 and sd 1, whose K components have `means` and `sds`, (K, E).
 
-    `is_coarse` marks the components of a rule with twice the step. An entry that the hyperparameters all but
+    `coarse_weights` are those of a rule on fewer nodes. An entry that the hyperparameters all but
     fix has a CDF of steps, one a component, where the truth is smooth: `is_stepped` tells which.
     """
 
-    def __init__(self, means: Array, sds: Array, weights: Array, is_coarse: np.ndarray) -> None:
+    def __init__(self, means: Array, sds: Array, weights: Array, coarse_weights: Array) -> None:
         self._means, self._sds, self._weights = means.T.copy(), sds.T.clip(1e-100).copy(), weights[:, None]
         entries, x = np.broadcast_arrays(np.arange(means.shape[1])[:, None], np.sinh(GRID))
-        both = np.stack([weights, weights * is_coarse / (weights @ is_coarse)], axis=1)
+        both = np.stack([weights, coarse_weights], axis=1)
         self._table, coarse = self._summed(x.ravel(), entries.ravel(), both).T.reshape(2, *x.shape)
-        self.is_stepped = np.abs(ndtr(self._table) - ndtr(coarse)).max(1) > MAX_STEP
+        steps = np.abs(ndtr(self._table) - ndtr(coarse))
+        self.is_stepped = steps.max(1) > MAX_STEP
+        # How far the two rules put a score's mean apart, at most.
+        self.error = float(np.trapezoid(steps, self._table.clip(-8, 8)).max(initial=0))
         # 3/128 of a fourth difference is the error of a cubic at the middle of a gap.
         rough = np.pad(np.abs(np.diff(self._table, 4)), ((0, 0), (1, 1)), "edge")
         self._is_smooth = 3 / 128 * np.maximum(rough[:, 1:], rough[:, :-1]) < TOLERANCE

@@ -6,13 +6,18 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from truepost.errors import NotExactError
+from truepost.exact.hyperparameters import transport, trapezoid
 from truepost.exact.hyperparameters.cdf import RosenblattTransform
 from truepost.exact.hyperparameters.density import MarginalDensity, batches, distinct_rows
 from truepost.exact.hyperparameters.entrywise import EntryScores
-from truepost.exact.hyperparameters.quadrature import Quadrature, integrate
+from truepost.exact.hyperparameters.quadrature import Quadrature
+from truepost.exact.hyperparameters.transport import TrainScores, TransportRule
+from truepost.exact.hyperparameters.trapezoid import TrapezoidRule
 from truepost.layout import Array, Indices, Layout, Seed
+from truepost.models.hyperparameter import CovarianceVariable
 from truepost.posterior.base import Posterior
 
 # Up to this many entries, the whole covariance costs little more than a few pairs, and is kept.
@@ -22,15 +27,18 @@ DENSE_SIZE = 300
 class Mixture(Posterior):
     """p(s, x | y) = p(s | y) N(x; m(s), P(s)), with the hyperparameters s integrated by quadrature.
 
-    `error` estimates the largest error of any mean or sd, in posterior sds, and of the log evidence.
-    `whiten` gives the normal scores of s, in the order of `hyperparameters`, and then x whitened given s.
+    `error` estimates the largest error of any mean or sd, in posterior sds, of the log evidence, and of the
+    whitened coordinates. `whiten` gives the normal scores of s, in the order of `hyperparameters`, and then
+    x whitened given s.
     """
 
     def __init__(
         self, layout: Layout, density: MarginalDensity, quadrature: Quadrature, *, proper: bool
     ) -> None:
         self._layout, self.density, self.quadrature, self._proper = layout, density, quadrature, proper
-        self.hyperparameters = tuple(h.name for h in density.hyperparameters)
+        names = [h.name for h in density.hyperparameters]
+        order = quadrature.scores.frame.order if isinstance(quadrature, TransportRule) else range(len(names))
+        self.hyperparameters, self._order = tuple(names[axis] for axis in order), list(order)
         self.error = quadrature.error
         self.s_indices, self.x_indices = _split(layout, density)
         density.conditional.mode = self.mode
@@ -44,6 +52,7 @@ class Mixture(Posterior):
         `layout` holds s and x in any order. `proper` is false if a flat prior leaves no evidence.
         """
         order = np.concatenate(_split(layout, density))
+        integrate = trapezoid.integrate if len(density.hyperparameters) <= 2 else transport.integrate
         return cls(layout, density, integrate(density, lambda i: layout.label(order[i])), proper=proper)
 
     @property
@@ -71,24 +80,27 @@ class Mixture(Posterior):
     @cached_property
     def node_values(self) -> Array:
         """s at the quadrature's nodes, (K, k)."""
-        return self.density.constrain(self.quadrature.lattice.points(self.quadrature.nodes))
+        return self.density.constrain(self.quadrature.points)
 
     @property
     def mode(self) -> Array:
-        """s at the heaviest node."""
-        return self.node_values[self.quadrature.weights.argmax()]
+        """s at the highest node."""
+        return self.node_values[self.quadrature.highest]
 
     @cached_property
-    def scores(self) -> RosenblattTransform:
+    def scores(self) -> RosenblattTransform | TrainScores:
+        if isinstance(self.quadrature, TransportRule):
+            return self.quadrature.scores
+        assert isinstance(self.quadrature, TrapezoidRule)
         return RosenblattTransform(self.density, self.quadrature)
 
     def whiten(self, flat: Array) -> Array:
         rows, k = flat.reshape(-1, self.layout.size), len(self.hyperparameters)
-        values = rows[:, self.s_indices]
+        values = self.density.variables.values(rows[:, self.s_indices])
         points = self.density.unconstrain(values)
         finite, white = np.isfinite(points), np.zeros((len(rows), self.rank))
-        scores = self.scores.whiten(np.where(finite, points, self.quadrature.lattice.centre))
-        white[:, :k] = np.where(finite, scores, points)
+        scores = self.scores.whiten(np.where(finite, points, self.density.unconstrain(self.mode)))
+        white[:, :k] = np.where(finite[:, self._order], scores, points[:, self._order])
         if self.rank > k:
             values = np.where(finite.all(1)[:, None], values, self.mode)
             # An s too extreme to solve at has a score that says so, and leaves zeros for x.
@@ -99,19 +111,22 @@ class Mixture(Posterior):
     def unwhiten(self, white: Array) -> Array:
         rows, k = white.reshape(-1, self.rank), len(self.hyperparameters)
         flat = np.full((len(rows), self.layout.size), np.nan)
-        flat[:, :k] = values = self.density.constrain(self.scores.unwhiten(rows[:, :k]))
+        values, size = self.density.constrain(self.scores.unwhiten(rows[:, :k])), len(self.s_indices)
+        flat[:, :size] = self.density.variables.entries(values)
         if len(self.x_indices):
-            self.density.conditional.unwhiten(values, rows[:, k:], flat[:, k:])
+            self.density.conditional.unwhiten(values, rows[:, k:], flat[:, size:])
         return flat.take(self._place, axis=1).reshape(*white.shape[:-1], self.layout.size)
 
     def flat_logpdf(self, flat: Array) -> Array:
         rows, conditional = flat.reshape(-1, self.layout.size), self.density.conditional
-        inside = np.isfinite(self.density.unconstrain(rows[:, self.s_indices])).all(1)
+        values = self.density.variables.values(rows[:, self.s_indices])
+        inside = np.isfinite(self.density.unconstrain(values)).all(1)
         logs = np.where(np.isnan(rows).any(1), np.nan, -np.inf)
         if inside.any():
-            values = rows[inside][:, self.s_indices]
+            values = values[inside]
             distinct, owner = distinct_rows(values)
             logs[inside] = (self.density.log_prior(distinct) + conditional.log_integrals(distinct))[owner]
+            logs[inside] -= self.density.variables.log_jacobian(values)
             if len(self.x_indices):
                 logs[inside] += conditional.logpdf(values, rows[inside][:, self.x_indices])
         return logs.reshape(flat.shape[:-1]) - self.quadrature.log_norm
@@ -121,7 +136,7 @@ class Mixture(Posterior):
         first, second = np.broadcast_arrays(self._place[first], self._place[second])
         if self.layout.size <= DENSE_SIZE or first.size > self.layout.size**2 / 8:
             return self._whole_cov[first, second]
-        cov, k = np.zeros(first.shape), len(self.hyperparameters)
+        cov, k = np.zeros(first.shape), len(self.s_indices)
         for shifts in self._weighted_shifts(first.size):
             cov += np.einsum("k...,k...->...", shifts[:, first], shifts[:, second])
         if (in_x := (first >= k) & (second >= k)).any():
@@ -129,10 +144,43 @@ class Mixture(Posterior):
             cov[in_x] += self.density.conditional.mean_pair_cov(*nodes, first[in_x] - k, second[in_x] - k)
         return cov
 
+    def flat_quantile(self, q: float) -> Array:
+        """Each entry's, from its own CDF. NaN where the nodes are too few to show that."""
+        found, score = np.where(self.flat_sd > 0, np.nan, self.flat_mean), np.array([ndtri(q)])
+        for axis, index in self.marginal_axes.items():
+            found[index] = self.density.hyperparameters[axis].constrain(
+                self.scores.unwhiten_one(axis, score)
+            )[0]
+        if len(varying := self.x_indices[self.flat_sd[self.x_indices] > 0]):
+            standard = self.entry_scores.unwhiten(score.repeat(len(varying))[None])[0]
+            standard[self.entry_scores.is_stepped] = np.nan
+            found[varying] = self.flat_mean[varying] + self.flat_sd[varying] * standard
+        return found
+
+    @cached_property
+    def marginal_axes(self) -> dict[int, int]:
+        """The axis and flat index of each hyperparameter that is an entry, and has a CDF of its own."""
+        hyperparameters, scores = self.density.hyperparameters, self.scores
+        return {
+            axis: self.layout.slices[variable.name].start + entry
+            for variable in self.density.variables.variables
+            for entry, axis in enumerate(map(hyperparameters.index, variable.hyperparameters))
+            if not isinstance(variable, CovarianceVariable)
+            and (isinstance(scores, RosenblattTransform) or scores.has_marginal(axis))
+        }
+
+    @cached_property
+    def entry_scores(self) -> EntryScores:
+        """Of the entries of x that vary, standardised."""
+        _, means, sds = self.density.conditional.moments(self.node_values)
+        mean, sd = self.flat_mean[self.x_indices], self.flat_sd[self.x_indices]
+        means, sds = (means - mean)[:, sd > 0] / sd[sd > 0], sds[:, sd > 0] / sd[sd > 0]
+        return EntryScores(means, sds, self.quadrature.weights, self.quadrature.coarse_weights)
+
     def marginal(self, names: Iterable[str]) -> Posterior:
         names = self.layout.select(names)[0].names
         joint = self._with_hyperparameters(names)
-        return joint if set(self.hyperparameters) <= set(names) else EntrywiseMarginal(joint, names)
+        return joint if set(self.density.variables.names) <= set(names) else EntrywiseMarginal(joint, names)
 
     def distance(self, value: Array, reference: Posterior) -> float:
         """How far the means and sds of x given s = `value` lie from another solver's, in posterior sds."""
@@ -151,7 +199,7 @@ class Mixture(Posterior):
 
     @cached_property
     def _whole_cov(self) -> Array:
-        cov, k = np.zeros((self.layout.size,) * 2), len(self.hyperparameters)
+        cov, k = np.zeros((self.layout.size,) * 2), len(self.s_indices)
         if len(self.x_indices):
             cov[k:, k:] = self.density.conditional.mean_cov(self.node_values, self.quadrature.weights)
         for shifts in self._weighted_shifts(0):
@@ -162,22 +210,22 @@ class Mixture(Posterior):
         """√w (E[s, x | s] - E[s, x]), for a batch of nodes at a time."""
         quadrature = self.quadrature
         for part in batches(len(quadrature.weights), self.layout.size + pairs):
-            means = self.node_values[part]
+            means = self.density.variables.entries(self.node_values[part])
             if len(self.x_indices):
-                means = np.hstack([means, self.density.conditional.moments(means)[1]])
+                means = np.hstack([means, self.density.conditional.means(self.node_values[part])])
             yield np.where(quadrature.sd > 0, means - quadrature.mean, 0) * np.sqrt(
                 quadrature.weights[part, None]
             )
 
     def _with_hyperparameters(self, names: tuple[str, ...]) -> "Mixture":
-        layout, indices = self.layout.select(names + self.hyperparameters)
+        layout, indices = self.layout.select(names + self.density.variables.names)
         if layout.size == self.layout.size:
             return self
         places, density = np.sort(self._place[indices]), self.density
         quadrature = replace(
             self.quadrature, mean=self.quadrature.mean[places], sd=self.quadrature.sd[places]
         )
-        if others := tuple(name for name in layout.names if name not in self.hyperparameters):
+        if others := tuple(name for name in layout.names if name not in density.variables.names):
             density = replace(density, conditional=density.conditional.marginal(others))
         smaller = Mixture(layout, density, quadrature, proper=self._proper)
         smaller.scores, smaller.error = self.scores, self.error
@@ -194,20 +242,24 @@ class EntrywiseMarginal(Posterior):
     jointly_white = False
 
     def __init__(self, joint: Mixture, names: tuple[str, ...]) -> None:
-        self._joint, self.error = joint, joint.error
-        self._layout, self._indices = joint.layout.select(names)
-        self.hyperparameters = tuple(name for name in joint.hyperparameters if name in names)
+        self._joint, (self._layout, self._indices) = joint, joint.layout.select(names)
+        kept = [variable for variable in joint.density.variables.variables if variable.name in names]
+        self.hyperparameters = tuple(h.name for variable in kept for h in variable.hyperparameters)
+        places = {int(index): place for place, index in enumerate(self._indices)}
         # Each kept hyperparameter's axis in the quadrature, and its flat index.
-        self._kept = [
-            (joint.hyperparameters.index(name), self._layout.slices[name].start)
-            for name in self.hyperparameters
-        ]
-        self._varying = np.setdiff1d(np.flatnonzero(self.flat_sd), [index for _, index in self._kept])
+        self._kept = [(axis, places[index]) for axis, index in joint.marginal_axes.items() if index in places]
+        self._varying = np.flatnonzero((self.flat_sd > 0) & np.isin(self._indices, joint.x_indices))
         self._mean, self._sd = self.flat_mean[self._varying], self.flat_sd[self._varying]
 
     @property
     def layout(self) -> Layout:
         return self._layout
+
+    @property
+    def error(self) -> float:  # type: ignore[override]
+        """Scattered nodes were tested on the moments, and may do worse on an entry's CDF."""
+        is_scattered = isinstance(self._joint.quadrature, TransportRule) and len(self._varying)
+        return self._joint.error + (self._joint.entry_scores.error if is_scattered else 0.0)
 
     @property
     def flat_mean(self) -> Array:
@@ -225,6 +277,9 @@ class EntrywiseMarginal(Posterior):
     def log_evidence(self) -> float | None:
         return self._joint.log_evidence
 
+    def flat_quantile(self, q: float) -> Array:
+        return self._joint.flat_quantile(q)[self._indices]
+
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         return self._joint.pair_cov(self._indices[first], self._indices[second])
 
@@ -236,34 +291,42 @@ class EntrywiseMarginal(Posterior):
         return self._joint.marginal(self.layout.select(names)[0].names)
 
     def whiten(self, flat: Array) -> Array:
+        self._require_scores()
         rows = flat.reshape(-1, self.layout.size)
         white = np.empty((len(rows), self.rank))
         for column, (axis, index) in enumerate(self._kept):
             white[:, column] = u = self._joint.density.hyperparameters[axis].unconstrain(rows[:, index])
             white[np.isfinite(u), column] = self._joint.scores.whiten_one(axis, u[np.isfinite(u)])
         if len(self._varying):
-            white[:, len(self._kept) :] = self._scores.whiten(
+            white[:, len(self._kept) :] = self._joint.entry_scores.whiten(
                 (rows[:, self._varying] - self._mean) / self._sd
             )
         return white.reshape(*flat.shape[:-1], self.rank)
 
     def unwhiten(self, white: Array) -> Array:
+        self._require_scores()
         rows = white.reshape(-1, self.rank)
         flat = np.tile(self.flat_mean, (len(rows), 1))
         for column, (axis, index) in enumerate(self._kept):
             u = self._joint.scores.unwhiten_one(axis, rows[:, column])
             flat[:, index] = self._joint.density.hyperparameters[axis].constrain(u)
         if len(self._varying):
-            flat[:, self._varying] = self._mean + self._sd * self._scores.unwhiten(rows[:, len(self._kept) :])
+            flat[:, self._varying] = self._mean + self._sd * self._joint.entry_scores.unwhiten(
+                rows[:, len(self._kept) :]
+            )
         return flat.reshape(*white.shape[:-1], self.layout.size)
 
     def flat_logpdf(self, flat: Array) -> Array:
         """The joint density, integrated on the quadrature's nodes over the hyperparameters left out."""
-        joint, lattice = self._joint, self._joint.quadrature.lattice
+        joint, rule = self._joint, self._joint.quadrature
+        if not isinstance(rule, TrapezoidRule) or len(joint.s_indices) > len(joint.hyperparameters):
+            raise NotExactError(
+                f"the log density of {list(self.layout.names)} needs {joint.density.names} too"
+            )
         hidden = [axis for axis, name in enumerate(joint.hyperparameters) if name not in self.hyperparameters]
-        _, first = np.unique(joint.quadrature.nodes[:, hidden], axis=0, return_index=True)
-        points = lattice.points(joint.quadrature.nodes[first])
-        log_volumes = np.log(lattice.spacings(points)[:, hidden]).sum(1)
+        _, first = np.unique(rule.nodes[:, hidden], axis=0, return_index=True)
+        points = rule.points[first]
+        log_volumes = np.log(rule.lattice.spacings(points)[:, hidden]).sum(1)
         log_volumes += sum(joint.density.hyperparameters[i].log_jacobian(points[:, i]) for i in hidden)
         full, total = np.empty((*flat.shape[:-1], joint.layout.size)), np.full(flat.shape[:-1], -np.inf)
         full[..., self._indices] = flat
@@ -277,22 +340,19 @@ class EntrywiseMarginal(Posterior):
     def _dense_cov(self) -> Array:
         return self._joint.cov()[np.ix_(self._indices, self._indices)]
 
-    @cached_property
-    def _scores(self) -> EntryScores:
-        joint = self._joint
-        _, means, sds = joint.density.conditional.moments(joint.node_values)
-        columns = np.searchsorted(joint.x_indices, self._indices[self._varying])
-        means, sds = (means[:, columns] - self._mean) / self._sd, sds[:, columns] / self._sd
-        scores = EntryScores(means, sds, joint.quadrature.weights, (joint.quadrature.nodes % 2 == 0).all(1))
-        if scores.is_stepped.any():
+    def _require_scores(self) -> None:
+        own = [self._joint.density.hyperparameters[axis].name for axis, _ in self._kept]
+        tied = [name for name in self.hyperparameters if name not in own]
+        if not tied and len(self._varying):
+            tied = [self.layout.label(index) for index in self._varying[self._joint.entry_scores.is_stepped]]
+        if tied:
             raise NotExactError(
-                f"{self.layout.label(self._varying[scores.is_stepped.argmax()])} is too closely tied to "
-                f"{joint.density.names} to be judged alone: include those with the draws"
+                f"{tied[0]} is too closely tied to {self._joint.density.names} to be judged alone: "
+                "include those with the draws"
             )
-        return scores
 
 
 def _split(layout: Layout, density: MarginalDensity) -> tuple[Indices, Indices]:
     """The flat indices of s, and of x."""
-    indices = np.array([layout.slices[h.name].start for h in density.hyperparameters])
+    indices = np.r_[tuple(layout.slices[name] for name in density.variables.names)]
     return indices, np.delete(np.arange(layout.size), indices)

@@ -1,14 +1,16 @@
-"""Two independent searches for the mass of p(u | y), and the refusal of tails that are too heavy.
+"""Searches for the mass of p(u | y), and the refusal of tails that are too heavy.
 
-`climb_to_modes` climbs uphill from the best points of a grid. `subdivide` climbs nothing: it starts from
-other points, and halves their spacing wherever the density is not resolved. All is in the unconstrained
-coordinates u, where a step of 1 is about a factor of e. A height is a log density, and a depth is how far a
-height lies below the greatest.
+With one or two hyperparameters, `climb_to_modes` climbs uphill from the best points of a grid. `subdivide`
+then climbs nothing: it starts from other points, and halves their spacing wherever the density is not
+resolved. With more, `climb_from_everywhere` repeats itself from new points until it finds nothing new.
+
+All is in the unconstrained coordinates u, where a step of 1 is about a factor of e. A height is a log
+density, and a depth is how far a height lies below the greatest.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 
@@ -24,6 +26,12 @@ PRIOR_POINTS = 12, 2048
 # than PRIOR_DEPTH below its typical value.
 FEWEST_PEAKS, POINTS_A_PERIOD, PRIOR_DEPTH = 4, 3, 30.0
 MAX_CLIMBS, MAX_CLIMB_STEPS, MAX_CLIMB_DISTANCE = 4, 150, 120.0
+# The fewest and the most climbs in a round from scattered points, the most rounds, and the most modes.
+SCATTERED_CLIMBS, MAX_ROUNDS, MAX_MODES = (16, 128), 8, 64
+# A round has RAYS · 2ᵏ rays, each looked at at these parts of its length.
+RAYS, RAY_STOPS = 16, 0.75 ** np.arange(11, -1, -1)
+# A mode this far below the heaviest, in log mass, is no reason for another round.
+LIGHT_MODE = 20.0
 # Below this depth nothing adds to a moment, however broad it is and however far away.
 NEGLIGIBLE_DEPTH = 100.0
 # A point is resolved if log(DEPTH_OFFSET + depth) is within RESOLVED of the line through its neighbours.
@@ -48,14 +56,19 @@ class Mode:
     height: float
     width: Array
     sd: Array
+    correlation: Array
+
+    @property
+    def cov(self) -> Array:
+        return self.correlation * np.outer(self.sd, self.sd)
 
     @property
     def log_mass(self) -> float:
         """Up to a constant."""
-        return self.height + np.log(self.sd).sum()
+        return self.height + np.log(self.sd).sum() + np.linalg.slogdet(self.correlation)[1] / 2
 
-    def covers(self, point: Array, height: float) -> bool:
-        return bool((np.abs(point - self.point) <= self.sd).all()) and height <= self.height + 0.5
+    def covers(self, points: Array, heights: Array | float) -> np.ndarray:
+        return (np.abs(points - self.point) <= self.sd).all(-1) & (heights <= self.height + 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,20 +89,65 @@ class Ridges:
         return self.heights + np.log(np.sqrt(2 * np.pi) * self.widths).sum(1)
 
     def as_modes(self, chosen: Indices) -> list[Mode]:
-        return [Mode(self.points[i], self.heights[i], self.widths[i], self.widths[i]) for i in chosen]
+        unit = np.eye(self.points.shape[1])
+        return [Mode(self.points[i], self.heights[i], self.widths[i], self.widths[i], unit) for i in chosen]
 
 
 def climb_to_modes(density: MarginalDensity) -> tuple[list[Mode], list[Array]]:
     """The first search: its modes, the highest first, and the axes of its grid."""
-    modes = climb(density, *_start(density), np.ones(len(density.hyperparameters)), [])
+    modes = _first_mode(density)
     axes, heights = _resolve_oscillations(density, _first_axes(density, modes[0].point))
     k, points = len(axes), _grid(axes)
     around = np.lib.stride_tricks.sliding_window_view(np.pad(heights, 1, constant_values=-np.inf), (3,) * k)
     peaks = np.flatnonzero((heights == around.max(tuple(range(k, 2 * k)))) & np.isfinite(heights))
     spacings = _grid([np.gradient(axis) for axis in axes])
-    for peak in peaks[np.argsort(-heights.flat[peaks])[:MAX_CLIMBS]]:
-        modes = climb(density, points[peak], heights.flat[peak], spacings[peak] / 2, modes)
-    return modes, axes
+    best = peaks[np.argsort(-heights.flat[peaks])[:MAX_CLIMBS]]
+    return climb(density, points[best], spacings[best] / 2, modes), axes
+
+
+def climb_from_everywhere(
+    density: MarginalDensity,
+    label: Callable[[int], str],
+    rng: np.random.Generator,
+    show: Callable[[str], None],
+) -> list[Mode]:
+    """The modes, the highest first, once two rounds in a row have found no new one that matters.
+
+    A round climbs from Sobol points that cover the prior and the far surroundings of the first mode, from
+    where the density rises again on rays out of the modes, and from the `_relatives` of each new mode.
+    """
+    from scipy.stats import qmc
+
+    modes = heavy = new = _first_mode(density)
+    axes, quiet, k = _first_axes(density, modes[0].point), 0, len(density.hyperparameters)
+    count, sobol = (
+        int(np.clip(density.conditional.search_points // 8, *SCATTERED_CLIMBS)),
+        qmc.Sobol(k, rng=rng),
+    )
+    for _ in range(MAX_ROUNDS):
+        places = sobol.random(RAYS * 2**k)
+        points = np.column_stack([np.quantile(a, place) for a, place in zip(axes, places.T, strict=True)])
+        origins = np.resize([mode.point for mode in heavy], points.shape)
+        # Those points lie mostly along the axes, so every other ray takes any direction.
+        ways = np.where(
+            np.arange(len(points))[:, None] % 2, points - origins, 4 * rng.normal(size=points.shape)
+        )
+        rays = origins[:, None] + RAY_STOPS[:, None] * ways[:, None]
+        heights = density(rays.reshape(-1, k)).reshape(len(rays), -1)
+        rises = np.where(np.diff(heights) > 0.05, heights[:, 1:], -np.inf)
+        best = np.argsort(-rises.max(1))[: min(count, (rises > -np.inf).any(1).sum())]
+        risen = rays[best, rises[best].argmax(1) + 1]
+        starts = np.vstack([points[:count], risen, *(_relatives(density, mode) for mode in new)])
+        known, modes = modes, climb(density, starts, np.full_like(starts, 0.25), modes)
+        heavy = [m for m in modes if m.log_mass > max(other.log_mass for other in modes) - LIGHT_MODE]
+        new = [mode for mode in heavy if mode not in known]
+        show(f"{len(heavy)} modes so far")
+        if (quiet := 0 if new else quiet + 1) == 2:
+            return modes
+        if len(heavy) > MAX_MODES:
+            break
+    refuse_heavy_tails(density, modes, label)  # A level tail passes for endless modes.
+    raise _unresolved(density)
 
 
 def subdivide(density: MarginalDensity, axes: list[Array], mode: Mode) -> Ridges:
@@ -140,40 +198,52 @@ def subdivide(density: MarginalDensity, axes: list[Array], mode: Mode) -> Ridges
     return Ridges(points[kept], heights[kept], widths[kept], is_peak[kept])
 
 
-def climb(
-    density: MarginalDensity, start: Array, height: float, step: Array, known: list[Mode]
-) -> list[Mode]:
-    """`known`, and the mode above `start` if it is new, the highest first.
+def climb(density: MarginalDensity, starts: Array, steps: Array, known: list[Mode]) -> list[Mode]:
+    """`known`, and the new modes above the `starts`, (N, k), the highest first.
 
-    It is a pattern search with Newton steps, and needs the mode only to a fraction of an sd.
+    It is a pattern search with Newton steps, and needs each mode only to a fraction of an sd.
     """
-    point, stencil, width, sd = start, _stencil(len(start)), step, step
-    for _ in range(MAX_CLIMB_STEPS):
-        if any(mode.covers(point, height) for mode in known):
-            return known
-        trials = point + stencil[1:] * step
-        heights = density(trials)
-        drop, newton, sd = _fit_quadratic(stencil, np.r_[height, heights])
-        width, sd = step / np.sqrt(2 * np.nan_to_num(drop, nan=0.5).clip(1e-9)), step * sd
-        if newton is not None and np.abs(newton).max() > 0.2:
-            trials = np.vstack([trials, point + step * newton / max(1, np.abs(newton).max() / 4)])
-            heights = np.r_[heights, density(trials[-1:])]
-        heights = np.nan_to_num(heights, nan=-np.inf)
-        move = (trials[heights.argmax()] - point) / step
-        if rose := heights.max() > height + 0.05:
-            point, height = trials[heights.argmax()], heights.max()
-        elif (drop <= 1.5).all():
+    k, modes = starts.shape[1], list(known)
+    points, heights = starts, density(starts) if len(starts) else np.empty(0)
+    is_going = np.isfinite(heights)
+    for remaining in reversed(range(MAX_CLIMB_STEPS)):
+        for mode in modes:
+            is_going &= ~mode.covers(points, heights)
+        if not is_going.any():
             break
-        if (np.isnan(drop) & (step < 1e-3)).any() or np.abs(point - start).max() > MAX_CLIMB_DISTANCE:
+        starts, points, heights, steps = (array[is_going] for array in (starts, points, heights, steps))
+        trials = points[:, None] + _differences(k) * steps[:, None]
+        tried = density(trials.reshape(-1, k)).reshape(len(points), -1)
+        drops, newton, covs = _fit_quadratics(heights, tried, k)
+        # Newton's step is tried within reach of the stencil, whole, and longer, as a steep wall needs.
+        length, whole = np.abs(newton).max(1), np.abs(newton * steps).max(1)
+        factors = np.minimum([4 / length, 2 / whole, 8 / whole], [[1], [1], [4]]).T
+        leaps = points[:, None] + factors[..., None] * (newton * steps)[:, None]
+        is_tried, leapt = length[:, None] > [0.2, 4, 1], np.full(factors.shape, np.nan)
+        if is_tried.any():
+            leapt[is_tried] = density(leaps[is_tried])
+        trials, tried = np.hstack([trials, leaps]), np.nan_to_num(np.hstack([tried, leapt]), nan=-np.inf)
+        best = trials[np.arange(len(points)), tried.argmax(1)]
+        rose = tried.max(1) > heights + 0.05
+        onward = rose[:, None] & (np.abs(best - points) > 0.99 * steps)
+        points, heights = np.where(rose[:, None], best, points), np.where(rose, tried.max(1), heights)
+
+        is_going = (rose | ~(drops <= 1.5).all(1)) & (remaining > 0)
+        for i in sorted(np.flatnonzero(~is_going), key=lambda i: -heights[i]):
+            if not any(mode.covers(points[i], heights[i]) for mode in modes):
+                modes.append(_mode(points[i], heights[i], steps[i], drops[i], covs[i]))
+        is_lost = (np.isnan(drops) & (steps < 1e-3)).any(1) | (
+            np.abs(points - starts).max(1) > MAX_CLIMB_DISTANCE
+        )
+        for i in np.flatnonzero(is_lost & is_going):
             # Far below a mode, the solver's rounding may pass for a slope.
-            if any(height < mode.height - 10 * NEGLIGIBLE_DEPTH for mode in known):
-                return known
-            raise _improper(density, np.where(np.abs(point - start) > 1, np.sign(point - start), 0))
-        shrink = np.sqrt(2 * np.nan_to_num(drop, nan=8).clip(0.5, 128))
-        onward = rose & (np.abs(move) > 0.99)
-        step = np.where(onward, np.minimum(2 * step, 8), np.where(drop <= 1.5, step, step / shrink))
-    mode = Mode(point, height, width.clip(max=MAX_WIDTH), np.maximum(sd, width).clip(max=MAX_WIDTH))
-    return sorted([*known, mode], key=lambda mode: -mode.height)
+            if not any(heights[i] < mode.height - 10 * NEGLIGIBLE_DEPTH for mode in modes):
+                moved = points[i] - starts[i]
+                raise _improper(density, np.where(np.abs(moved) > 1, np.sign(moved), 0))
+        is_going &= ~is_lost
+        shrink = np.sqrt(2 * np.nan_to_num(drops, nan=8).clip(0.5, 128))
+        steps = np.where(onward, np.minimum(2 * steps, 8), np.where(drops <= 1.5, steps, steps / shrink))
+    return sorted(modes, key=lambda mode: -mode.height)
 
 
 def refuse_heavy_tails(density: MarginalDensity, modes: Sequence[Mode], label: Callable[[int], str]) -> None:
@@ -187,6 +257,10 @@ def refuse_heavy_tails(density: MarginalDensity, modes: Sequence[Mode], label: C
         logs, means, sds = density.with_moments(np.vstack([*points, centre]))
         mean, floor = means[-1], sds[-1] ** 2 + (1e-12 * np.abs(means[-1]).max()) ** 2 + np.finfo(float).tiny
         falls = logs[:-1:2] - logs[1::2] - FLAT_SLOPE * 0.15 * radius
+        # A fixed jitter gives the likelihood a floor far below the mode, which a ray may still be nearing.
+        if (is_deep := (falls <= 0) & (logs[1::2] < logs[-1] - NEGLIGIBLE_DEPTH)).any():
+            near, far = (density(centre + rays[is_deep] * (1.7 * radius + more)) for more in (0, 2))
+            falls[np.flatnonzero(is_deep)[near - far > 2 * FLAT_SLOPE + 1e-12 * np.abs(far)]] = np.inf
         for i in np.flatnonzero(np.isfinite(falls)):
             if falls[i] <= 0:
                 raise _improper(density, rays[i])
@@ -216,29 +290,69 @@ def _budget(density: MarginalDensity) -> int:
     return min(60_000 + 30 * density.conditional.search_points, 400_000)
 
 
-def _start(density: MarginalDensity) -> tuple[Array, float]:
-    typical = density.typical
-    if np.isfinite(height := density(typical[None])[0]):
-        return typical, height
-    points = typical + _grid([np.arange(-48.0, 49, 6)] * len(typical))
-    heights = density(points)
-    if np.isnan(heights).all():
-        density.conditional.at(density.constrain(typical))  # The solver's own refusal says more.
-        raise NotExactError(f"the density is not finite at any value of {density.names} tried")
-    return points[np.nanargmax(heights)], np.nanmax(heights)
+def _first_mode(density: MarginalDensity) -> list[Mode]:
+    points = density.typical[None]
+    if np.isnan(heights := density(points)).all():
+        k = points.shape[1]
+        points = points + _grid([np.linspace(-48, 48, 17)] * k if k <= 2 else [np.linspace(-8, 8, 3)] * k)
+        if np.isnan(heights := density(points)).all():
+            density.conditional.at(density.constrain(density.typical))  # The solver's own refusal says more.
+            raise NotExactError(f"the density is not finite at any value of {density.names} tried")
+    return climb(density, points[[np.nanargmax(heights)]], np.ones_like(points[:1]), [])
 
 
-def _fit_quadratic(stencil: Array, heights: Array) -> tuple[Array, Array | None, Array]:
-    """In units of the stencil's step: the drop along each axis, the Newton step, and the marginal sds."""
-    k = stencil.shape[1]
-    before, after = heights[np.outer([1, 2], 3 ** np.arange(k)[::-1])]
-    drop, is_corner = heights[0] - (before + after) / 2, np.abs(stencil).sum(1) == 2
-    precision = -(stencil[is_corner].T * heights[is_corner]) @ stencil[is_corner] / 4
-    np.fill_diagonal(precision, 2 * drop)
-    if not (np.isfinite(precision).all() and np.linalg.eigvalsh(precision)[0] > 1e-12 * drop.max()):
-        return drop, None, np.zeros(k)
-    cov = np.linalg.inv(precision)
-    return drop, cov @ (after - before) / 2, np.sqrt(np.abs(np.diag(cov)))
+def _relatives(density: MarginalDensity, mode: Mode) -> Array:
+    """Where a symmetry would put another mode, and the peaks of the lines through this one."""
+    value, k = density.constrain(mode.point), len(mode.point)
+    signs = [
+        (1, -1) if h.lower < -own < h.upper else (1,)
+        for h, own in zip(density.hyperparameters, value, strict=True)
+    ]
+    values = list(value * np.array(list(product(*signs)))[1:])
+    for pair in map(list, combinations(range(k), 2)):
+        values.append(value.copy())
+        values[-1][pair] = value[pair[::-1]]
+    found = [density.unconstrain(np.array(values))]
+    for is_moved, axis in zip(np.eye(k, dtype=bool), _first_axes(density, mode.point), strict=True):
+        line = np.where(is_moved, axis[:, None], mode.point)
+        heights = density(line)
+        found.append(line[1:-1][(heights[1:-1] > heights[:-2]) & (heights[1:-1] > heights[2:])])
+    points = np.vstack(found)
+    return points[np.isfinite(points).all(1)]
+
+
+def _differences(k: int) -> Array:
+    """The steps that give a gradient and a Hessian: each axis and each sum of two, forward and then back."""
+    unit, (first, second) = np.eye(k), np.triu_indices(k, 1)
+    forward = np.vstack([unit, unit[first] + unit[second]])
+    return np.vstack([forward, -forward])
+
+
+def _fit_quadratics(heights: Array, around: Array, k: int) -> tuple[Array, Array, Array]:
+    """In units of the steps: the drop along each axis, Newton's step, and the covariance, or else zeros."""
+    (forward, back), (first, second) = np.hsplit(around, 2), np.triu_indices(k, 1)
+    drops, precisions = heights[:, None] - (forward + back) / 2, np.zeros((len(heights), k, k))
+    precisions[:, range(k), range(k)] = 2 * drops[:, :k]
+    precisions[:, second, first] = drops[:, k:] - drops[:, first] - drops[:, second]
+    is_known = np.isfinite(precisions).all((1, 2))[:, None]
+    curvatures, directions = np.linalg.eigh(np.where(is_known[..., None], precisions, 0))
+    least = 1e-12 * np.abs(curvatures).max(1, keepdims=True) + 1e-100
+    # Where the density curves upward, the step still goes uphill.
+    covs = directions / np.maximum(np.abs(curvatures), least)[:, None] @ directions.mT
+    newton = np.vecdot(covs, np.where(is_known, forward - back, 0)[:, None, :k]) / 2
+    return drops[:, :k], newton, covs * (curvatures > least).all(1)[:, None, None]
+
+
+def _mode(point: Array, height: float, step: Array, drop: Array, cov: Array) -> Mode:
+    width, sd = step / np.sqrt(2 * np.nan_to_num(drop, nan=0.5).clip(1e-9)), np.sqrt(cov.diagonal())
+    correlation = cov / np.outer(sd, sd) if sd.all() else np.eye(len(sd))
+    return Mode(
+        point,
+        height,
+        width.clip(max=MAX_WIDTH),
+        np.maximum(step * sd, width).clip(max=MAX_WIDTH),
+        correlation,
+    )
 
 
 def _first_axes(density: MarginalDensity, mode: Array) -> list[Array]:

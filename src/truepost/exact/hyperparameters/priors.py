@@ -7,7 +7,7 @@ import numpy as np
 
 from truepost.exact.hyperparameters.density import ConditionalGaussian, MarginalDensity
 from truepost.layout import Array
-from truepost.models.hyperparameter import Hyperparameter
+from truepost.models.hyperparameter import Hyperparameter, HyperVariables
 from truepost.models.prior import Prior
 
 
@@ -36,7 +36,9 @@ def noise_density(
     priors: dict[str, Prior], data_scale: float, conditional: ConditionalGaussian
 ) -> MarginalDensity:
     hyperparameters = tuple(as_hyperparameter(name, prior, data_scale) for name, prior in priors.items())
-    return MarginalDensity(hyperparameters, partial(log_prior, tuple(priors.values())), conditional)
+    return MarginalDensity(
+        HyperVariables.of_scalars(hyperparameters), partial(log_prior, tuple(priors.values())), conditional
+    )
 
 
 def log_prior(priors: tuple[Prior, ...], sds: Array) -> Array:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dgejsv
 
+from truepost.accuracy import LIMIT
 from truepost.errors import NotExactError
 from truepost.exact.hyperparameters.conjugate import solve_conjugate, solve_given, textbook_conjugate
 from truepost.exact.hyperparameters.density import ConditionalGaussian
@@ -11,8 +12,7 @@ from truepost.exact.hyperparameters.mixture import Mixture
 from truepost.exact.hyperparameters.priors import noise_density
 from truepost.exact.regression.observations import Observations
 from truepost.exact.regression.posterior import Prediction, as_rows
-from truepost.exact.regression.refinement import LIMIT, Solution
-from truepost.exact.regression.triangle import data_triangle
+from truepost.exact.regression.refinement import Solution
 from truepost.layout import Array, Indices
 from truepost.models.regression import Regression
 from truepost.posterior.base import Posterior, white_logpdf
@@ -152,7 +152,7 @@ def _reduced(model: Regression) -> tuple[float, Solution, Array]:
         return (
             unit,
             solution,
-            data_triangle(Observations.of(model.given(unit)).residuals(solution.fit.mean))[0],
+            Observations.of(model.given(unit)).residuals(solution.fit.mean).triangle[0],
         )
 
     unit, solution, data = at(1.0)

@@ -9,7 +9,7 @@ from scipy.linalg import qr
 from truepost.errors import NotExactError
 from truepost.exact.hyperparameters.density import ConditionalGaussian, ConditionalMarginal, batches
 from truepost.exact.sparse.gaussian import GaussianBatch
-from truepost.exact.sparse.solver import Solver
+from truepost.exact.sparse.solver import MAX_INTEGRAL_ERROR, Solver
 from truepost.layout import Array, Indices
 from truepost.linalg import diagonal_signs
 from truepost.models.quadratic import Quadratic
@@ -19,6 +19,8 @@ from truepost.posterior.base import Posterior, white_logpdf
 SEARCH_ENTRIES = 1_000_000
 # Up to this many entries, dense factors in a batch are quicker than sparse ones one by one.
 DENSE_FACTOR_SIZE = 500
+# Rounding is measured at one value in this many, and at all of them unless that is this far under the limit.
+SPOT_CHECKS, SPOT_MARGIN = 16, 1e-4
 
 
 class SparseConditional(ConditionalGaussian):
@@ -45,6 +47,9 @@ class SparseConditional(ConditionalGaussian):
         logs, means, sds = map(np.concatenate, zip(*found, strict=True))
         return logs, means, sds
 
+    def means(self, values: Array) -> Array:
+        return np.concatenate([batch.means for _, batch in self.solved(values)])
+
     def mean_cov(self, values: Array, weights: Array) -> Array:
         if self.at_mode.layout.size > DENSE_FACTOR_SIZE:
             return super().mean_cov(values, weights)
@@ -52,10 +57,16 @@ class SparseConditional(ConditionalGaussian):
 
     def mean_cov_block(self, values: Array, weights: Array, indices: Indices) -> Array:
         cov = np.zeros((len(indices),) * 2)
-        for part, _, F in self.factors(values):
-            rows = (F[..., indices] * np.sqrt(weights[part, None, None])).reshape(-1, len(indices))
+        for part, _, F in self.factors(values, indices):
+            rows = (F * np.sqrt(weights[part, None, None])).reshape(-1, len(indices))
             cov += rows.T @ rows
         return cov
+
+    def mean_pair_cov(self, values: Array, weights: Array, first: Indices, second: Indices) -> Array:
+        indices, places = np.unique([first, second], return_inverse=True)
+        if len(indices) > DENSE_FACTOR_SIZE:
+            return super().mean_pair_cov(values, weights, first, second)
+        return self.mean_cov_block(values, weights, indices)[*places]
 
     def whiten(self, values: Array, flat: Array, out: Array) -> None:
         if not self._whitens_in_batches:
@@ -91,15 +102,27 @@ class SparseConditional(ConditionalGaussian):
         self, values: Array, more: int = 0, measured: bool = False
     ) -> Iterator[tuple[slice, GaussianBatch]]:
         """A batch at a time, where the caller holds `more` numbers for each value."""
-        for part in batches(len(values), self._entries + more):
+        measured = measured and not self._is_far_from_rounding(values)
+        for part in batches(len(values), (self._entries + more) // 2):
             batch = self._solver.solve(self._given(values[part]), measured)
             yield part, (self._names and batch.select(self._names)) or batch
 
-    def factors(self, values: Array) -> Iterator[tuple[slice, Array, Array]]:
-        """The means, (K, D), and dense factors, (K, rank, D), a batch at a time."""
-        rank = self.at_mode.rank
-        for part, batch in self.solved(values, rank * self.at_mode.layout.size):
-            yield part, batch.means, batch.deviations(np.tile(np.eye(rank), (len(batch.means), 1, 1)))
+    def factors(self, values: Array, indices: Indices) -> Iterator[tuple[slice, Array, Array]]:
+        """Some entries' means, (K, n), and dense factors, (K, rank, n), a batch at a time."""
+        for part, batch in self.solved(values, self.at_mode.rank * len(indices)):
+            yield part, batch.means[:, indices], batch.loadings(indices)
+
+    def _is_far_from_rounding(self, values: Array) -> bool:
+        """Judged from some of the values, with those where one, or the ratio of two, is at an extreme."""
+        if len(values) < 4 * SPOT_CHECKS:
+            return False
+        with np.errstate(all="ignore"):
+            ratios = np.hstack([values, (values[:, None] / values[..., None]).reshape(len(values), -1)])
+        spots = values[np.unique(np.r_[: len(values) : SPOT_CHECKS, ratios.argmin(0), ratios.argmax(0)])]
+        errors = (
+            self._solver.integral_errors(self._given(spots[p])) for p in batches(len(spots), self._entries)
+        )
+        return all((error < SPOT_MARGIN * MAX_INTEGRAL_ERROR).all() for error in errors)
 
     @cached_property
     def _whitens_in_batches(self) -> bool:
@@ -125,22 +148,22 @@ class _DenseMarginal(ConditionalMarginal):
 
     def whiten(self, values: Array, flat: Array, out: Array) -> None:
         entries = self.indices[self._independent]
-        for part, means, F in self.whole.factors(values):
-            R = np.linalg.qr(F[..., entries], mode="r")
-            white = flat[part, self._independent] - means[:, entries]
+        for part, means, F in self.whole.factors(values, entries):
+            R = np.linalg.qr(F, mode="r")
+            white = flat[part, self._independent] - means
             for i in range(len(entries)):
                 white[:, i] = (white[:, i] - np.vecdot(white[:, :i], R[:, :i, i])) / R[:, i, i]
             np.copyto(out[part], white * diagonal_signs(R), where=np.isfinite(R).all((1, 2))[:, None])
 
     def unwhiten(self, values: Array, white: Array, out: Array) -> None:
-        for part, means, F in self.whole.factors(values):
-            Q, R = np.linalg.qr(F[..., self.indices[self._independent]])
+        for part, means, F in self.whole.factors(values, self.indices):
+            Q, R = np.linalg.qr(F[..., self._independent])
             z = np.einsum("kij,kj->ki", Q, white[part] * diagonal_signs(R))
-            out[part] = (means + np.einsum("ki,kid->kd", z, F))[:, self.indices]
+            out[part] = means + np.einsum("ki,kid->kd", z, F)
 
     @cached_property
     def _independent(self) -> Indices:
-        _, _, (F,) = next(self.whole.factors(self.mode[None]))
-        F, sd = F[:, self.indices], self.at_mode.flat_sd
+        _, _, (F,) = next(self.whole.factors(self.mode[None], self.indices))
+        sd = self.at_mode.flat_sd
         _, order = qr(F / np.where(sd > 0, sd, np.inf), mode="r", pivoting=True)
         return np.sort(order[: self.at_mode.rank])

@@ -1,7 +1,8 @@
 """The default twin against the model that an expert writes, both under nutpie on one core.
 
 The measure is the smallest ESS, over the entries and their centred squares, per second of sampling with its
-warm-up. Each figure is the median over the seeds. Usage: python benchmarks/twins.py [CASE ...]
+warm-up, in 2 chains of 1,000 draws. Each figure is the median of three seeds, or comes from fewer where
+they take over five seconds. Usage: python benchmarks/twins.py [CASE ...]
 """
 
 import sys
@@ -18,6 +19,7 @@ from truepost.sampling.target import Request
 from truepost.studies.scoring import smallest_ess
 
 SEEDS = (101, 102, 103)
+SECONDS = 5
 
 
 def tracking(steps, sensor_sd=0.5, gap=None, seed=0):
@@ -65,8 +67,13 @@ CASES = {
 
 
 def ess_per_second(run, exact):
-    runs = (run(Request(4, 1000, seed, cores=1)) for seed in SEEDS)
-    return median(smallest_ess(sampled.draws, exact) / sampled.seconds for sampled in runs)
+    rates, spent = [], 0.0
+    for seed in SEEDS:
+        sampled = run(Request(2, 1000, seed, cores=1))
+        rates.append(smallest_ess(sampled.draws, exact) / sampled.seconds)
+        if (spent := spent + sampled.seconds) > SECONDS:
+            break
+    return median(rates)
 
 
 if __name__ == "__main__":

@@ -155,7 +155,7 @@ def test_bad_names_are_refused(names, message):
 
 
 def test_swapped_arguments_are_refused():
-    with pytest.raises(ValueError, match=r"pm\.Model and then"):
+    with pytest.raises(ValueError, match="and then a Regression"):
         check_model(LINE, users_line())
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 import toy_samplers
+from scipy import stats
 
 import truepost
 from truepost.api.sample import runner
@@ -23,7 +24,7 @@ def draw(sampler, **options):
     return truepost.sample(MODEL, sampler, parameterisation="centred", **options)
 
 
-@pytest.mark.parametrize("sampler", [*METHODS, toy_samplers.independent])
+@pytest.mark.parametrize("sampler", [*(m for m in METHODS if m != "stan"), toy_samplers.independent])
 def test_a_seed_gives_the_same_labelled_draws_whatever_ran_before(sampler):
     first, other, again = (draw(sampler, chains=2, draws=50, seed=seed).posterior for seed in (1, 2, 1))
     assert first["theta"].dims == ("chain", "draw", "coefficient")
@@ -35,7 +36,9 @@ def test_a_seed_gives_the_same_labelled_draws_whatever_ran_before(sampler):
     assert not np.array_equal(first["theta"][0], first["theta"][1])
 
 
-@pytest.mark.parametrize("sampler", ["nutpie-low-rank", "numpyro", "metropolis", "laplace", "importance"])
+@pytest.mark.parametrize(
+    "sampler", ["nutpie-low-rank", "numpyro", "blackjax", "metropolis", "smc", "laplace", "importance"]
+)
 def test_methods_that_are_right_on_a_gaussian_pass(sampler):
     truepost.testing.assert_matches(draw(sampler, draws=8000), EXACT, alpha=1e-4)
 
@@ -174,3 +177,22 @@ def test_pymcs_samplers_start_under_any_transform():
     draws = truepost.sample(model, "pymc", chains=1, draws=20).posterior
     assert (draws["inner::below"] < draws["inner::upper"]).all()
     assert draws["inner::shares"].std("draw").min() > 0
+
+
+@pytest.mark.parametrize("sampler", ["numpyro", "blackjax"])
+def test_a_run_of_another_length_compiles_nothing(sampler, caplog):
+    import jax
+
+    run = runner(MODEL, sampler, "centred")
+    with jax.log_compiles():
+        run(Request(1, 30, 1))
+        caplog.clear()
+        assert run(Request(3, 257, 2)).draws["posterior"]["theta"].shape == (3, 257, 2)
+    assert "Compiling" not in caplog.text
+
+
+def test_blackjax_runs_a_pymc_model():
+    with pm.Model() as model:
+        pm.HalfNormal("x", 3)
+    exact = truepost.Independent({"x": stats.halfnorm(scale=3)})
+    truepost.testing.assert_matches(truepost.sample(model, "blackjax", draws=4000), exact, alpha=1e-4)

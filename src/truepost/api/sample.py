@@ -1,18 +1,29 @@
 """From any kind of model to draws."""
 
 from functools import lru_cache
-from typing import cast
+from typing import TYPE_CHECKING
 
 import xarray as xr
 
-from truepost.api.models import Model, Statement, as_sampled, require_model
+from truepost.api.models import BambiModel, Model, PyMCModel, Statement, as_sampled, require_model
 from truepost.arrays import require_counts
 from truepost.sampling.limits import require_run_fits
-from truepost.sampling.methods import Sampler, compile_sampler, sampler_name
-from truepost.sampling.pymc_target import PymcTarget
+from truepost.sampling.methods import (
+    NATIVE_METHODS,
+    Sampler,
+    compile_sampler,
+    require_installed,
+    sampler_name,
+)
+from truepost.sampling.stan import StanTarget, stan_nuts
 from truepost.sampling.target import Request, Runner
 from truepost.twins.forms import Parameterisation, require_twin
-from truepost.twins.pymc import to_pymc
+from truepost.twins.numpyro import to_numpyro
+from truepost.twins.stan import to_stan
+
+if TYPE_CHECKING:
+    from truepost.sampling.numpyro_target import NumpyroTarget
+    from truepost.sampling.pymc_target import PymcTarget
 
 
 def sample(
@@ -28,9 +39,10 @@ def sample(
     """Draws from a model's posterior, by a sampler that is told nothing of the exact answer.
 
     Args:
-        model: A `pm.Model`, or a `Regression` or `Trajectory`, whose PyMC twin is compiled once and reused.
-        sampler: A method's name, or a function `sampler(logp, grad, start, draws, rng)` that runs one chain
-            and returns an array of shape (draws, dim).
+        model: A `pm.Model` or `bambi.Model`; or a `Regression` or `Trajectory`, whose twin in the sampler's
+            own language is compiled once and reused.
+        sampler: A method's name; a PyMC step class, or a `functools.partial` of one; or a function
+            `sampler(logp, grad, start, draws, rng)` that runs one chain and returns an array (draws, dim).
         chains: The number of independent chains.
         draws: The length of each chain, after warm-up.
         seed: The same seed gives the same draws.
@@ -56,7 +68,7 @@ def entries_in_a_draw(model: Model) -> int:
     """How many numbers a sampler stores for each draw; a ValueError if the model cannot be sampled."""
     require_model(model)
     if not isinstance(model, Statement):
-        return PymcTarget(as_sampled(model)).entries
+        return _own_target(model).entries
     require_twin(model)
     return model.layout.size
 
@@ -66,17 +78,54 @@ def runner(model: Model, sampler: Sampler, parameterisation: str) -> Runner:
     if not isinstance(model, Statement):
         if parameterisation != "auto":
             raise ValueError("a pm.Model is sampled as it is written, and takes no parameterisation")
-        return compile_sampler(PymcTarget(as_sampled(model)), sampler)
-    if callable(sampler):
-        return compile_sampler(twin_target(model, parameterisation), sampler)
-    return _library_runner(model, sampler, parameterisation)
+        return compile_sampler(_own_target(model), sampler)
+    return (_twin_runner if callable(sampler) else _remembered_runner)(model, sampler, parameterisation)
+
+
+def native_twin(model: Statement, sampler: Sampler, parameterisation: str) -> "NumpyroTarget | StanTarget":
+    """The twin that one of the `NATIVE_METHODS` runs."""
+    require_installed(sampler)
+    return (_stan_target if sampler == "stan" else _numpyro_target)(model, parameterisation)
+
+
+def pymc_twin(model: Statement, sampler: Sampler, parameterisation: str) -> "PymcTarget":
+    """The twin that any other sampler runs. The tuned one has no prior for SMC to draw from."""
+    is_smc = (sampler, parameterisation) == ("smc", "auto")
+    return twin_target(model, "non-centred" if is_smc else parameterisation)
+
+
+def _twin_runner(model: Statement, sampler: Sampler, parameterisation: str) -> Runner:
+    if sampler not in NATIVE_METHODS:
+        return compile_sampler(pymc_twin(model, sampler, parameterisation), sampler)
+    twin = native_twin(model, sampler, parameterisation)
+    return stan_nuts(twin, model.layout) if isinstance(twin, StanTarget) else compile_sampler(twin, sampler)
+
+
+_remembered_runner = lru_cache(maxsize=8)(_twin_runner)
 
 
 @lru_cache(maxsize=8)
-def twin_target(model: Statement, parameterisation: str) -> PymcTarget:
-    return PymcTarget(to_pymc(model, cast(Parameterisation, parameterisation)), model.layout.names)
+def twin_target(model: Statement, parameterisation: Parameterisation) -> "PymcTarget":
+    from truepost.sampling.pymc_target import PymcTarget
+    from truepost.twins.pymc import to_pymc
+
+    return PymcTarget(to_pymc(model, parameterisation), model.layout.names)
 
 
 @lru_cache(maxsize=8)
-def _library_runner(model: Statement, sampler: Sampler, parameterisation: str) -> Runner:
-    return compile_sampler(twin_target(model, parameterisation), sampler)
+def _numpyro_target(model: Statement, parameterisation: Parameterisation) -> "NumpyroTarget":
+    from truepost.sampling.numpyro_target import NumpyroTarget
+
+    return NumpyroTarget(to_numpyro(model, parameterisation), model.layout)
+
+
+@lru_cache(maxsize=8)
+def _stan_target(model: Statement, parameterisation: Parameterisation) -> StanTarget:
+    twin = to_stan(model, parameterisation)
+    return StanTarget(twin.code, twin.data)
+
+
+def _own_target(model: PyMCModel | BambiModel) -> "PymcTarget":
+    from truepost.sampling.pymc_target import PymcTarget
+
+    return PymcTarget(as_sampled(model))

@@ -22,8 +22,9 @@ Errors are root-mean-square over the entries, in posterior sds. Beside each, in 
 chance alone gives at that run's efficiency: a right method is near it, and an approximation stays above it.
 
 ESS is the smallest over the entries and their centred squares. Times are those of one core, with warm-up
-and without compilation. The time to an accuracy is projected at 1/√N, and only for a run that passed. Methods
-that passed come first, the fastest at the top. The control, `exact`, draws from the closed form.
+and without compilation; Stan's include writing every iteration to a text file. The time to an accuracy is
+projected at 1/√N, and only for a run that passed. Methods that passed come first, the fastest at the top.
+The control, `exact`, draws from the closed form.
 """
 
 
@@ -93,7 +94,7 @@ def plot_errors(rows: Sequence[ComparisonRow], moment: str, ax: Axes) -> None:
         low, high = math.floor(math.log10(min(shown) / 1.1)), math.ceil(math.log10(max(shown) * 1.1))
         ax.set(xscale="log", xlim=(10.0**low, 10.0**high))
         ax.tick_params(which="minor", labelbottom=False)
-    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2)
 
 
 def _ranked(comparison: Comparison, model: str) -> list[ComparisonRow]:

@@ -1,11 +1,11 @@
-"""Adapters for the libraries' Markov chain samplers, each at its own default warm-up."""
+"""Adapters for PyMC's and nutpie's Markov chain samplers, each at its own default warm-up."""
 
 import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
@@ -13,13 +13,14 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from pymc.model.transform.optimization import freeze_model
+from pymc.step_methods.arraystep import GradientSharedStep, PopulationArrayStepShared
 
 from truepost.layout import Array
 from truepost.sampling.limits import WARMUP
 from truepost.sampling.pymc_target import PymcTarget
-from truepost.sampling.target import Request, Runner, Sampled, Target, starting_point
+from truepost.sampling.target import Request, Runner, Sampled, starting_point
+from truepost.sampling.user import crashes_of
 
-NUMPYRO_WARMUP = 1000
 # nutpie reserves about 50 bytes for each number of its trace, so a longer trace goes through a file.
 NUTPIE_IN_MEMORY = 20_000_000
 
@@ -33,14 +34,24 @@ def metropolis(target: PymcTarget) -> Runner:
     return _pymc(target, model, pm.Metropolis(model=model))
 
 
+def step_method(target: PymcTarget, step_class: Callable[..., Any]) -> Runner:
+    """Any of PyMC's step classes, or a user's own, for all the variables that it takes by default."""
+    with crashes_of("the step method"):
+        with freeze_model(target.model) as model:
+            step = step_class()
+        sample = _pymc(target, model, step)
+    return crashes_of("the step method")(sample)
+
+
 def _pymc(target: PymcTarget, frozen: pm.Model, step: Any) -> Runner:
     """`pm.sample` with this step method, or else with NUTS. A frozen model keeps what it compiles."""
     untuned = step and step.sampling_state
+    uses_gradient = step is None or isinstance(step, GradientSharedStep)
 
     def start(rng: np.random.Generator) -> dict[str, Array] | None:
         if frozen.discrete_value_vars:  # they take no jitter
             return None
-        return target.as_initvals(starting_point(target.uncompiled, rng, gradient=step is None))
+        return target.as_initvals(starting_point(target.uncompiled, rng, gradient=uses_gradient))
 
     def sample(request: Request, tune: int | None = None) -> Sampled:
         if step:
@@ -67,7 +78,11 @@ def _pymc(target: PymcTarget, frozen: pm.Model, step: Any) -> Runner:
             raise KeyboardInterrupt  # PyMC swallows it, and returns what it has
         return _sampled(target, tree, tree.posterior.attrs["sampling_time"])
 
-    sample(Request(chains=1, draws=1, seed=0), tune=1)  # compiles
+    # This compiles. A population method takes no fewer than three chains.
+    sample(
+        Request(chains=3 if isinstance(step, PopulationArrayStepShared) else 1, draws=1, seed=0, cores=1),
+        tune=1,
+    )
     return sample
 
 
@@ -78,7 +93,8 @@ def nutpie_nuts(target: PymcTarget, adaptation: Literal["diag", "low_rank"]) -> 
 
     def start(seed: int) -> Array:
         with one_at_a_time:
-            return starting_point(target.uncompiled, np.random.default_rng(seed))
+            # nutpie asks again if its own gradient is not finite there.
+            return starting_point(target.uncompiled, np.random.default_rng(seed), gradient=False)
 
     start(0)  # compiles, and raises here if there is no starting point
     compiled: Any = nutpie.compile_pymc_model(target.model, var_names=target.names)
@@ -108,7 +124,10 @@ def nutpie_nuts(target: PymcTarget, adaptation: Literal["diag", "low_rank"]) -> 
 
 def _sampled(target: PymcTarget, tree: xr.DataTree, seconds: float) -> Sampled:
     """Keeps the named variables and the statistics of each draw, in memory."""
-    stats, warmup_stats = tree["sample_stats"].to_dataset(), tree["warmup_sample_stats"]
+    stats, warmup_stats = (
+        tree[group].to_dataset() if group in tree.children else xr.Dataset()  # a step may keep none
+        for group in ("sample_stats", "warmup_sample_stats")
+    )
     stats = stats[[name for name in stats if "unconstrained_parameter" not in stats[name].dims]]
     groups = {"posterior": tree["posterior"].to_dataset()[list(target.names)], "sample_stats": stats}
     for name, group in groups.items():
@@ -116,51 +135,3 @@ def _sampled(target: PymcTarget, tree: xr.DataTree, seconds: float) -> Sampled:
         groups[name] = group.assign_coords(positions).load()
     gradients = int(stats["n_steps"].sum() + warmup_stats["n_steps"].sum()) if "n_steps" in stats else None
     return Sampled(xr.DataTree.from_dict(groups), seconds, gradients)
-
-
-def numpyro_nuts(target: Target) -> Runner:
-    try:
-        import jax
-        from numpyro.infer import NUTS
-    except ImportError as error:
-        raise ValueError("the sampler numpyro needs truepost's optional extra [numpyro]") from error
-    jax.config.update("jax_enable_x64", True)
-    starting_point(target, np.random.default_rng(0))  # compiles
-
-    @cache
-    def compiled_chain(draws: int) -> tuple[Any, float]:
-        # NumPyro's own driver compiles inside its run, where that time cannot be told apart.
-        def chain(key: Any, start: Any) -> Any:
-            kernel = NUTS(potential_fn=lambda position: -target.logp(position))
-
-            def step(state: Any, _: None) -> Any:
-                state = kernel.sample(state, (), {})
-                return state, (state.z, state.num_steps, state.diverging)
-
-            first = kernel.init(key, NUMPYRO_WARMUP, start)
-            positions, steps, diverging = jax.lax.scan(step, first, length=NUMPYRO_WARMUP + draws)[1]
-            return positions[NUMPYRO_WARMUP:], steps, diverging
-
-        start = time.perf_counter()
-        compiled = jax.jit(chain).lower(jax.random.PRNGKey(0), target.initial_point).compile()
-        return compiled, time.perf_counter() - start
-
-    def run(request: Request) -> Sampled:
-        chain, compile_seconds = compiled_chain(request.draws)
-        rng = np.random.default_rng(request.seed)
-        start = time.perf_counter()
-        chains = (
-            chain(jax.random.PRNGKey(rng.integers(2**31)), starting_point(target, rng))
-            for _ in range(request.chains)
-        )
-        positions, steps, diverging = (np.array(part) for part in zip(*chains, strict=True))
-        seconds, kept = time.perf_counter() - start, np.s_[:, NUMPYRO_WARMUP:]
-        tree = target.to_draws(positions)
-        if isinstance(tree, xr.DataTree):
-            stats = {"n_steps": steps, "diverging": diverging}
-            tree["sample_stats"] = xr.Dataset(
-                {name: (("chain", "draw"), stats[name][kept]) for name in stats}
-            )
-        return Sampled(tree, seconds, int(steps.sum()), {"compile_seconds": compile_seconds})
-
-    return run

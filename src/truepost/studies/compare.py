@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
-from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from truepost.api.models import Model, Statement
+from truepost.api.models import Model, Statement, as_sampled, name_of
 from truepost.api.sample import entries_in_a_draw
 from truepost.arrays import require_counts
 from truepost.io.catalogue import catalogue, load
 from truepost.sampling.limits import require_run_fits
-from truepost.sampling.methods import METHODS, sampler_name
+from truepost.sampling.methods import METHODS, require_installed, sampler_name
 from truepost.sampling.target import Request
 from truepost.studies.cells import Cell, derive_seed, digest, run_cells
 from truepost.studies.fingerprints import fingerprint
@@ -83,7 +83,12 @@ class Comparison:
 
 
 def default_methods() -> list[Method]:
-    return [CONTROL, *(name for name in METHODS if name != "numpyro" or find_spec("numpyro"))]
+    methods: list[Method] = [CONTROL]
+    for name in METHODS:
+        with suppress(ValueError):
+            require_installed(name)
+            methods.append(name)
+    return methods
 
 
 def compare(
@@ -136,8 +141,12 @@ def compare(
         raise ValueError(f"accuracy must be positive; got {accuracy}")
     for model in loaded:
         require_run_fits(entries_in_a_draw(model), chains, draws)
-    model_names = _distinct([model.name or "PyMC model" for model in loaded])
+    model_names = _distinct([name_of(model) for model in loaded])
+    loaded = [model if isinstance(model, Statement) else as_sampled(model) for model in loaded]
     method_names = _distinct([CONTROL if method == CONTROL else sampler_name(method) for method in methods])
+
+    for method in methods:
+        require_installed(method)
 
     labels, cells = [], []
     for model, model_name in zip(loaded, model_names, strict=True):

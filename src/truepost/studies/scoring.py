@@ -80,7 +80,7 @@ def score(
             ess=_finite(smallest_ess(sampled.draws, exact)),
             gradients=sampled.gradients,
             seconds=sampled.seconds,
-            compile_seconds=compile_seconds + sampled.extras.get("compile_seconds", 0),
+            compile_seconds=compile_seconds,
             exact_seconds=exact_seconds,
             pareto_k=_finite(sampled.extras.get("pareto_k", np.nan)),
         )

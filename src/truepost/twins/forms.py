@@ -45,3 +45,7 @@ def require_twin(model: object) -> None:
 def require_parameterisation(parameterisation: str) -> None:
     if parameterisation not in PARAMETERISATIONS:
         raise ValueError(f"parameterisation must be one of {PARAMETERISATIONS}; got {parameterisation!r}")
+
+
+def single_point(model: Regression | Trajectory) -> ValueError:
+    return ValueError(f"{model.name} has no density for NUTS: its posterior is a single point")

@@ -4,10 +4,9 @@ import pymc as pm
 
 from truepost.models.regression import Regression
 from truepost.models.trajectory import Trajectory
-from truepost.twins.forms import Parameterisation, require_parameterisation, require_twin
+from truepost.twins.forms import Parameterisation, require_parameterisation, require_twin, single_point
 from truepost.twins.pymc.textbook import regression, trajectory
-from truepost.twins.pymc.tuned.regression import compressed_regression
-from truepost.twins.pymc.tuned.trajectory import knotted_trajectory
+from truepost.twins.pymc.tuned import tuned
 
 
 def to_pymc(model: Regression | Trajectory, parameterisation: Parameterisation = "auto") -> pm.Model:
@@ -33,14 +32,12 @@ def to_pymc(model: Regression | Trajectory, parameterisation: Parameterisation =
                 regression.centred(model)
             case Regression(), "non-centred":
                 regression.non_centred(model)
-            case Regression(), "auto":
-                compressed_regression(model)
             case Trajectory(), "centred":
                 trajectory.centred(model)
             case Trajectory(), "non-centred":
                 trajectory.non_centred(model)
-            case Trajectory(), "auto":
-                knotted_trajectory(model)
+            case _:
+                tuned(model)
     if all(0 in free.type.shape for free in twin.free_RVs):
-        raise ValueError(f"{model.name} has no density for NUTS: its posterior is a single point")
+        raise single_point(model)
     return twin

@@ -1,14 +1,11 @@
 """The noise of a twin: unknown scales, and observations with gaps."""
 
-import math
-
-import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
 from truepost.layout import Array
 from truepost.models.prior import Prior
-from truepost.twins.pymc.factors import at, cholesky, gap_patterns
+from truepost.twins.statement import observed_groups, typical_sd
 
 
 def unknown_sds(unknowns: dict[str, Prior]) -> dict[str, pt.TensorVariable]:
@@ -43,23 +40,7 @@ def _unknown_sd(name: str, prior: Prior) -> pt.TensorVariable:
     return sd
 
 
-def typical_sd(prior: Prior) -> float:
-    """The order of magnitude that the prior expects."""
-    p = prior.parameters
-    match prior.family:
-        case "conjugate":
-            return math.sqrt(p["scale"] / p["shape"])
-        case "log-normal":
-            return math.exp(p["mu"])
-        case "uniform":
-            return (p["lower"] + p["upper"]) / 2
-    return p.get("scale", 1.0)
-
-
 def observe(y: Array, mean: pt.TensorVariable, covs: Array, sd: pt.TensorVariable, name: str) -> None:
     """y[k] ~ N(mean[k], sd² covs[k]) for the entries that are there: a variable for each pattern of gaps."""
-    patterns = gap_patterns(y)
-    for rows, entries in patterns:
-        label = "y" if len(patterns) == 1 else "y_" + "_".join(map(str, entries))
-        chol = cholesky(name, at(covs, rows)[..., entries[:, None], entries], "plain")
-        pm.MvNormal(label, mu=mean[rows][:, entries], chol=sd * chol, observed=y[np.ix_(rows, entries)])
+    for group in observed_groups(y, covs, name):
+        pm.MvNormal(group.name, mu=mean[group.rows][:, group.entries], chol=sd * group.chol, observed=group.y)

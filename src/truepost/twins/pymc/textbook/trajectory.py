@@ -7,8 +7,8 @@ import pytensor.tensor as pt
 
 from truepost.layout import Array
 from truepost.models.trajectory import Trajectory
-from truepost.twins.pymc.factors import cholesky, factorise
 from truepost.twins.pymc.noise import observe, unknown_sds
+from truepost.twins.statement import cholesky, prior_factors
 
 
 def centred(model: Trajectory) -> None:
@@ -30,13 +30,10 @@ def centred(model: Trajectory) -> None:
 
 def non_centred(model: Trajectory) -> None:
     """The noises are the variables: x[0] = m₀ + √P₀ w[0] and x[k+1] = A x[k] + u + √Q w[k+1]."""
-    A, u, Q, *_ = model.stacks
+    A, u, *_ = model.stacks
     T, n = len(model.y), len(model.initial_mean)
     sds = unknown_sds(model.unknowns)
-
-    factors = [factorise(cov).factor for cov in Q]
-    factors = [factorise(model.initial_cov).factor, *(factors * (T - 1) if len(Q) == 1 else factors)]
-    noise = _standard_noise(factors, n)
+    noise = _standard_noise(prior_factors(model, "non-centred"))
 
     x = (model.initial_mean + noise[0])[None]
     if T > 1:
@@ -50,13 +47,12 @@ def non_centred(model: Trajectory) -> None:
     _likelihood(model, pm.Deterministic("x", x, dims=("time", "state")), sds)
 
 
-def _standard_noise(factors: list[Array], n: int) -> pt.TensorVariable:
-    """factors[k] w[k] for each step. A singular covariance has a narrower factor, and takes fewer of w."""
-    used = np.arange(n) < np.array([factor.shape[1] for factor in factors])[:, None]
-    padded = np.array([np.pad(factor, ((0, 0), (0, n - factor.shape[1]))) for factor in factors])
+def _standard_noise(factors: Array) -> pt.TensorVariable:
+    """factors[k] w[k] for each step. A singular covariance has columns of zeros, and takes fewer of w."""
+    used = np.any(factors, axis=1)
     if used.all():
-        return _times(padded, pm.Normal("w", shape=used.shape))
-    return _times(padded, pt.zeros(used.shape)[used.nonzero()].set(pm.Normal("w", shape=int(used.sum()))))
+        return _times(factors, pm.Normal("w", shape=used.shape))
+    return _times(factors, pt.zeros(used.shape)[used.nonzero()].set(pm.Normal("w", shape=int(used.sum()))))
 
 
 def _likelihood(model: Trajectory, x: pt.TensorVariable, sds: dict[str, pt.TensorVariable]) -> None:

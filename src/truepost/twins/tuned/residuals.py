@@ -1,23 +1,18 @@
-"""A model as standard normal residuals in coordinates of the twin's choice, and its `pm.Model`.
+"""A model as standard normal residuals in coordinates of the twin's choice.
 
 One matrix product then gives the whole log density, which is what makes the gradient cheap.
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pymc as pm
-import pytensor.sparse
-import pytensor.tensor as pt
 import scipy.linalg
 from scipy import sparse
 
 from truepost.layout import Array, Indices
-from truepost.models.regression import Regression
-from truepost.models.trajectory import Trajectory
-from truepost.twins.pymc.factors import Factorisation
-from truepost.twins.pymc.noise import typical_sd, unknown_sds
+from truepost.twins.factors import Factorisation
 
 MAX_CONSTRAINT_ENTRIES = 50_000_000
 
@@ -41,6 +36,21 @@ class ResidualForm:
     log_constant: float
     innovations: Indices  # the coordinates that are process noise, and so grow with its sd
 
+    @property
+    def size(self) -> int:
+        return self.values.shape[1] - 1
+
+    def terms_by_sd(self, unknowns: Collection[str]) -> list[NormalTerm]:
+        """One term for each unknown sd that scales any, and one whose `sd` is None for all the rest."""
+        groups: dict[str | None, list[NormalTerm]] = {}
+        for term in self.terms:
+            if term.count:
+                groups.setdefault(term.sd if term.sd in unknowns else None, []).append(term)
+        return [
+            NormalTerm(sparse.vstack([t.matrix for t in terms], "csr"), sum(t.count for t in terms), sd)
+            for sd, terms in groups.items()
+        ]
+
 
 def whitened_errors(
     y: Array, predictions: sparse.csr_array, noise: dict[int, tuple[Indices, Factorisation]]
@@ -58,33 +68,6 @@ def whitened_errors(
     return white, exact, math.fsum(f.log_det for f in factors)
 
 
-def declare(model: Regression | Trajectory, form: ResidualForm) -> None:
-    """Adds the coordinates "z", their log density and the model's variable to the current `pm.Model`."""
-    typical = {name: typical_sd(prior) for name, prior in model.unknowns.items()}
-    if form.constraints.shape[0]:
-        form = _on_support(form)
-    form = _scale_columns(form, typical)
-
-    sds = unknown_sds(model.unknowns)
-    v = pm.Flat("z", shape=form.values.shape[1] - 1)
-    log_density = form.log_constant - 0.5 * np.log(2 * np.pi) * sum(term.count for term in form.terms)
-    if "process_sd" in sds:
-        stretch = sds["process_sd"] / typical["process_sd"]
-        is_innovation = np.isin(np.arange(v.type.shape[0]), form.innovations).astype(float)
-        v = v * (1 - is_innovation + is_innovation * stretch)
-        log_density += len(form.innovations) * pt.log(stretch)
-
-    if known := [term.matrix for term in form.terms if term.sd not in sds]:
-        log_density -= 0.5 * pt.sum(_affine(sparse.vstack(known), v) ** 2)
-    for term in form.terms:
-        if term.sd in sds:
-            sd = sds[term.sd]
-            log_density -= 0.5 * pt.sum(_affine(term.matrix, v) ** 2) / sd**2 + term.count * pt.log(sd)
-    pm.Potential("log_density", log_density)
-    variable = model.layout.variables[0]
-    pm.Deterministic(variable.name, _affine(form.values, v).reshape(variable.shape), dims=variable.dims)
-
-
 def substitute(form: ResidualForm, change: sparse.csr_array, log_det: float) -> ResidualForm:
     """The same model in coordinates v', where [1, v] = change @ [1, v']."""
     return replace(
@@ -96,16 +79,14 @@ def substitute(form: ResidualForm, change: sparse.csr_array, log_det: float) -> 
     )
 
 
-def _affine(matrix: sparse.csr_array, v: pt.TensorVariable) -> pt.TensorVariable:
-    matrix = sparse.csr_matrix(matrix)
-    offset, linear = matrix[:, 0].toarray().ravel(), matrix[:, 1:].sorted_indices()
+def split(matrix: sparse.csr_array) -> tuple[Array, Array | sparse.csr_array]:
+    """matrix @ [1, v] as offset + linear @ v, where linear is dense if that is the quicker."""
+    offset, linear = matrix[:, [0]].toarray().ravel(), matrix[:, 1:].sorted_indices()
     linear.eliminate_zeros()
-    if 4 * linear.nnz >= np.prod(linear.shape):
-        return offset + pt.dot(linear.toarray(), v)
-    return offset + pytensor.sparse.structured_dot(linear, v[:, None])[:, 0]
+    return offset, linear.toarray() if 4 * linear.nnz >= math.prod(linear.shape) else linear
 
 
-def _scale_columns(form: ResidualForm, typical: dict[str, float]) -> ResidualForm:
+def scale_columns(form: ResidualForm, typical: dict[str, float]) -> ResidualForm:
     """Columns of unit length, so that the sampler meets the same numbers in any units."""
     rows = sparse.vstack([term.matrix / typical.get(term.sd or "", 1.0) for term in form.terms])
     lengths = np.sqrt(rows.power(2).sum(0))
@@ -114,7 +95,7 @@ def _scale_columns(form: ResidualForm, typical: dict[str, float]) -> ResidualFor
     return substitute(form, sparse.diags_array(1 / lengths).tocsr(), -np.log(lengths).sum())
 
 
-def _on_support(form: ResidualForm) -> ResidualForm:
+def on_support(form: ResidualForm) -> ResidualForm:
     """Solves the constraints for some of the coordinates, and keeps the others."""
     count, size = form.constraints.shape
     if count * size > MAX_CONSTRAINT_ENTRIES:

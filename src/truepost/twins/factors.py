@@ -34,18 +34,6 @@ def factorise(cov: Array) -> Factorisation:
     return Factorisation(sd[:, None] * factor, whitener / scale, vectors[:, ~kept].T / scale, log_det)
 
 
-def cholesky(name: str, covs: Array, parameterisation: str) -> Array:
-    """The factors of one covariance or of a stack, for a form that needs its density."""
-    for step, cov in enumerate(covs.reshape(-1, *covs.shape[-2:])):
-        if len(factorise(cov).null):
-            where = f" at step {step}" if covs.ndim == 3 and len(covs) > 1 else ""
-            raise ValueError(
-                f"{name}{where} is singular, so the {parameterisation} form has no density for NUTS; "
-                'parameterisation="auto" samples on the support'
-            )
-    return np.linalg.cholesky(covs)
-
-
 def gap_patterns(y: Array) -> list[tuple[Indices, Indices]]:
     """The rows of y, (N, m), grouped by which entries they hold: (rows, entries) for each group."""
     patterns, group = np.unique(~np.isnan(y), axis=0, return_inverse=True)

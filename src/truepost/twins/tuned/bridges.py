@@ -12,7 +12,7 @@ from scipy import sparse
 
 from truepost.layout import Array, Indices
 from truepost.models.trajectory import Trajectory
-from truepost.twins.pymc.factors import at, factorise
+from truepost.twins.factors import at, factorise
 
 # A knot's entry is a coordinate only if this share of its noise is its own, and not that of other entries.
 OWN_NOISE = 1e-4

@@ -14,9 +14,9 @@ from scipy import sparse
 
 from truepost.layout import Array
 from truepost.models.trajectory import Trajectory
-from truepost.twins.pymc.factors import at, noise_by_row
-from truepost.twins.pymc.tuned.bridges import PriorCoordinates
-from truepost.twins.pymc.tuned.residuals import NormalTerm, ResidualForm, declare, whitened_errors
+from truepost.twins.factors import at, noise_by_row
+from truepost.twins.tuned.bridges import PriorCoordinates
+from truepost.twins.tuned.residuals import NormalTerm, ResidualForm, whitened_errors
 
 # A knot goes where the drift since the last one, summed over a series, reaches this many noise variances.
 KNOT_SIGNAL = 2.0
@@ -26,7 +26,7 @@ UNKNOWN_SPACING = 4
 NOISE_FREE_WEIGHT = 1e100
 
 
-def knotted_trajectory(model: Trajectory) -> None:
+def knotted_trajectory(model: Trajectory) -> ResidualForm:
     A, _, Q, C, d, R = model.stacks
     T, n = len(model.y), len(model.initial_mean)
     noise = noise_by_row(model.y, R)
@@ -71,4 +71,4 @@ def knotted_trajectory(model: Trajectory) -> None:
         NormalTerm(white, white.shape[0], "observation_sd"),
     )
     innovations = np.array(prior.innovations, int) - 1
-    declare(model, ResidualForm(states, terms, exact, log_det + prior.log_det, innovations))
+    return ResidualForm(states, terms, exact, log_det + prior.log_det, innovations)

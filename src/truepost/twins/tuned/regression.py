@@ -6,13 +6,12 @@ from scipy import sparse
 from truepost.layout import Array
 from truepost.models.prior import Prior
 from truepost.models.regression import Regression
-from truepost.twins.pymc.factors import factorise, noise_by_row
-from truepost.twins.pymc.noise import typical_sd
-from truepost.twins.pymc.textbook.regression import is_conjugate
-from truepost.twins.pymc.tuned.residuals import NormalTerm, ResidualForm, declare, whitened_errors
+from truepost.twins.factors import factorise, noise_by_row
+from truepost.twins.statement import is_conjugate, observed_rows, typical_sd
+from truepost.twins.tuned.residuals import NormalTerm, ResidualForm, whitened_errors
 
 
-def compressed_regression(model: Regression) -> None:
+def compressed_regression(model: Regression) -> ResidualForm:
     """Samples in the data's centred columns or in the prior's white coordinates: the less collinear."""
     d = model.X.shape[-1]
     prior_sd = "noise_sd" if is_conjugate(model) else None
@@ -29,13 +28,12 @@ def compressed_regression(model: Regression) -> None:
         rank = prior.factor.shape[1]
         white = NormalTerm(sparse.csr_array(np.eye(rank, rank + 1, 1)), rank, prior_sd)
         forms.append(_with_data(model, np.column_stack([model.prior_mean, prior.factor]), white, 0.0))
-    declare(model, forms[0] if len(forms) == 1 else min(forms, key=lambda form: _collinearity(model, form)))
+    return forms[0] if len(forms) == 1 else min(forms, key=lambda form: _collinearity(model, form))
 
 
 def _centred_columns(model: Regression) -> Array:
     """θ from [1, v], where v's intercept, if X has one, is that of centred columns and a centred y."""
-    seen = ~np.isnan(model.y)
-    X, y = model.X[seen], model.y[seen]
+    X, y, _ = observed_rows(model)
     values = np.column_stack([model.prior_mean, np.eye(X.shape[1])])
     constant = (X[:1] == X).all(0) & X.any(0)
     if constant.any():
@@ -48,11 +46,9 @@ def _centred_columns(model: Regression) -> Array:
 
 def _with_data(model: Regression, values: Array, prior: NormalTerm, log_det: float) -> ResidualForm:
     if model.noise_cov is None:
-        seen = ~np.isnan(model.y)
-        known_sd = model.noise_sd if isinstance(model.noise_sd, np.ndarray) else 1.0
-        sd = np.broadcast_to(known_sd, seen.shape)[seen]
-        rows = model.X[seen] @ values
-        rows[:, 0] -= model.y[seen]
+        X, y, sd = observed_rows(model)
+        rows = X @ values
+        rows[:, 0] -= y
         rows /= sd[:, None]
         exact, noise_log_det = sparse.csr_array(rows[:0]), -np.log(sd).sum()
     else:

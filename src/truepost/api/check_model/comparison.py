@@ -1,0 +1,84 @@
+"""What the checks of every language share: their outcome, and the statement's side of the comparison."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from truepost.api.models import Statement
+from truepost.exact.hyperparameters.priors import log_prior
+from truepost.exact.hyperparameters.regression import RegressionConditional
+from truepost.layout import Array
+from truepost.models.regression import Regression
+from truepost.posterior.base import Posterior
+from truepost.results import Coverage, Finding, Verdict
+
+type Names = Mapping[str, str | Sequence[str]]
+
+# Where rounding alone may move the posteriors by more sds than this, their agreement shows nothing.
+MAX_TOLERANCE = 0.1
+# On a log or logit scale: where the hyperparameters are fixed, around the mode, and the search's steps to it.
+MOVES = np.array([(0.0, 0.0), (-1.3, 0.4), (0.9, -0.7), (0.3, 1.1)])
+STRIDES = (16, 8, 4, 2, 1)
+MIN_GAIN = 10.0
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+    distance: float = math.inf  # of the worst entry, in sds
+    coverage: Coverage | None = None
+
+
+def single(verdict: Verdict, kind: str, message: str) -> Comparison:
+    return Comparison(verdict, (Finding(message, kind, "model"),))
+
+
+def too_rounded(tolerance: float) -> Comparison:
+    message = f"rounding alone may move the posteriors {tolerance:.2g} sd apart, too far to judge"
+    return single("inconclusive", "rounding", message)
+
+
+def prior_differs(model: Statement, title: str, places: list[str], gaps: list[float]) -> Comparison:
+    """`gaps` are their log p(y, sds) less the statement's, at the values of the sds that `places` word."""
+    return single(
+        "fail",
+        "scale",
+        f"{' or '.join(model.unknowns)}: the prior, or a normalising term, differs; "
+        f"{title} favours {places[np.argmax(gaps)]} over {places[np.argmin(gaps)]} "
+        f"by {np.ptp(gaps):.3g} too much in log density",
+    )
+
+
+def names_note(taken: Mapping[str, object]) -> Finding:
+    return Finding(
+        f"the variables were matched as names={taken}; pass names= if that is wrong", "names", "model"
+    )
+
+
+def near_the_mode(log_density: Callable[[Array], Array], count: int) -> Array:
+    """Where to fix `count` hyperparameters, as moves from their typical values, which `log_density` takes.
+
+    Far from the mode, rounding would hide a wrong prior.
+    """
+    centre = np.zeros(count)
+    for length, direction in itertools.product(STRIDES, np.eye(count)):
+        moves = centre + np.outer([0, -length, length], direction)
+        heights = np.nan_to_num(log_density(moves), nan=-np.inf)
+        # A density that levels off, as it may towards an sd of zero, is not followed.
+        centre = moves[(heights + np.array([MIN_GAIN, 0, 0])).argmax()]
+    return centre + MOVES[: 2 + count if count else 1, :count]
+
+
+def log_joint(model: Statement, given: Posterior, sds: Array) -> float:
+    """log p(y, sds), up to a constant where the coefficients' prior is flat."""
+    if not model.unknowns:
+        return given.log_evidence or 0.0
+    prior = log_prior(tuple(model.unknowns.values()), sds[None])[0]
+    if given.log_evidence is not None:
+        return prior + given.log_evidence
+    assert isinstance(model, Regression)  # A trajectory's prior is never flat.
+    return prior + RegressionConditional(model).log_integrals(sds[None])[0]

@@ -1,0 +1,61 @@
+"""The "auto" twin: the coordinates "z", and one factor of standard normal residuals."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from scipy import sparse
+
+from truepost.models.prior import Prior
+from truepost.models.regression import Regression
+from truepost.models.trajectory import Trajectory
+from truepost.twins.numpyro.priors import sd_prior
+from truepost.twins.statement import typical_sd
+from truepost.twins.tuned import residual_form
+from truepost.twins.tuned.residuals import split
+
+
+def tuned(model: Regression | Trajectory) -> Callable[[], None]:
+    form, variable = residual_form(model), model.layout.variables[0]
+    values = _affine(form.values)
+    terms = [(term, _affine(term.matrix)) for term in form.terms_by_sd(model.unknowns)]
+    is_innovation = np.isin(np.arange(form.size), form.innovations)
+
+    def twin() -> None:
+        sds = {name: _unknown_sd(name, prior) for name, prior in model.unknowns.items()}
+        v = numpyro.sample("z", dist.ImproperUniform(dist.constraints.real_vector, (), (form.size,)))
+        log_density = form.log_constant
+        if "process_sd" in sds:
+            stretch = sds["process_sd"] / typical_sd(model.unknowns["process_sd"])
+            v = jnp.where(is_innovation, stretch * v, v)
+            log_density += len(form.innovations) * jnp.log(stretch)
+
+        for term, residuals in terms:
+            sd = sds[term.sd] if term.sd else 1.0
+            log_density -= 0.5 * jnp.sum(residuals(v) ** 2) / sd**2
+            log_density -= term.count * jnp.log(sd * np.sqrt(2 * np.pi))
+        numpyro.factor("log_density", log_density)
+        numpyro.deterministic(variable.name, values(v).reshape(variable.shape))
+
+    return twin
+
+
+def _unknown_sd(name: str, prior: Prior) -> jax.Array:
+    """The free variable is the sd over its typical value, so that chains start alike in any units."""
+    typical, support = typical_sd(prior), dist.constraints.positive
+    if prior.family == "uniform":
+        support = dist.constraints.interval(*(prior.parameters[end] / typical for end in ("lower", "upper")))
+    sd = typical * numpyro.sample(f"{name}_ratio", dist.ImproperUniform(support, (), ()))
+    numpyro.factor(f"{name}_prior", sd_prior(prior).log_prob(sd) + np.log(typical))
+    return numpyro.deterministic(name, sd)
+
+
+def _affine(matrix: sparse.csr_array) -> Callable[[jax.Array], jax.Array]:
+    offset, linear = split(matrix)
+    if isinstance(linear, np.ndarray):
+        return lambda v: offset + jnp.dot(linear, v)
+    entries = linear.tocoo()
+    return lambda v: jnp.asarray(offset).at[entries.row].add(entries.data * v[entries.col])

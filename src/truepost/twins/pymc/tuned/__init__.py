@@ -1,1 +1,0 @@
-"""The "auto" twins: the same densities, in coordinates that NUTS finds easy."""

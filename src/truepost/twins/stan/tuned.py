@@ -1,0 +1,150 @@
+"""The "auto" twin: one program for every model, so that it is compiled once."""
+
+from textwrap import indent
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from truepost.models.prior import FAMILIES
+from truepost.models.regression import Regression
+from truepost.models.trajectory import Trajectory
+from truepost.twins.stan.priors import SD_PRIORS
+from truepost.twins.stan.program import StanProgram
+from truepost.twins.statement import typical_sd
+from truepost.twins.tuned import residual_form
+
+SD_NAMES = ("noise_sd", "process_sd", "observation_sd")
+
+
+def _prior_by_family() -> str:
+    branches = []
+    for number, (family, statement) in enumerate(SD_PRIORS.items(), 1):
+        numbers = {key: f"prior[k, {place}]" for place, key in enumerate(FAMILIES[family], 1)}
+        body = indent(statement.format(sd="sds[k]", **numbers), "  ")
+        branches.append(f"if (family[k] == {number}) {{\n{body}\n}}")
+    return indent(" else ".join(branches), "    ")
+
+
+CODE = f"""\
+// Any linear-Gaussian model, as normal residuals in coordinates that NUTS finds easy.
+// To read the model as a textbook writes it, ask for parameterisation="centred" or "non-centred".
+functions {{
+  // [1, v], which each matrix multiplies. The innovations grow with the process noise's sd.
+  vector coordinates(vector z, array[] int innovations, real stretch) {{
+    vector[rows(z)] v = z;
+    v[innovations] = stretch * z[innovations];
+    return append_row(1, v);
+  }}
+}}
+data {{
+  int<lower=0> Z;  // coordinates
+  int<lower=0> D;  // coefficients of a regression
+  int<lower=0> T;  // steps of a trajectory
+  int<lower=0> N;  // entries of its state
+
+  // Two matrices in compressed sparse rows. One gives the residuals, and the other theta or x.
+  int residual_rows, residual_size, value_rows, value_size;
+  vector[residual_size] residual_weights;
+  array[residual_size] int residual_columns;
+  array[residual_rows + 1] int residual_starts;
+  vector[value_size] value_weights;
+  array[value_size] int value_columns;
+  array[value_rows + 1] int value_starts;
+
+  // The unknown sds.
+  int<lower=0> K;
+  array[K] int family;
+  array[K, 2] real prior;
+  vector[K] typical, least, most;
+  array[3] int<lower=0, upper=K> place;  // of noise_sd, process_sd and observation_sd; 0 if known
+  int<lower=0> I;
+  array[I] int innovations;
+
+  // Each term is a run of residuals, which stands for `count` normal variables of one sd.
+  int<lower=0> terms;
+  array[terms + 1] int first_row;
+  array[terms] int count;
+  array[terms] int<lower=0, upper=K> term_sd;  // 0 if it is 1
+}}
+parameters {{
+  vector[Z] z;
+  vector<lower=least ./ typical, upper=most ./ typical>[K] ratio;  // of each sd to its typical value
+}}
+model {{
+  vector[K] sds = typical .* ratio;
+  real stretch = place[2] ? ratio[place[2]] : 1.0;
+  vector[residual_rows] residuals = csr_matrix_times_vector(residual_rows, Z + 1, residual_weights,
+    residual_columns, residual_starts, coordinates(z, innovations, stretch));
+  target += I * log(stretch);
+  for (j in 1:terms) {{
+    real s = term_sd[j] ? sds[term_sd[j]] : 1.0;
+    target += -0.5 * dot_self(residuals[first_row[j]:first_row[j + 1] - 1]) / square(s) - count[j] * log(s);
+  }}
+  for (k in 1:K) {{
+{_prior_by_family()}
+  }}
+}}
+generated quantities {{
+  // What the model lacks has no entries.
+  vector[D] theta;
+  array[T] vector[N] x;
+  array[place[1] > 0] real noise_sd;
+  array[place[2] > 0] real process_sd;
+  array[place[3] > 0] real observation_sd;
+  {{
+    vector[K] sds = typical .* ratio;
+    vector[value_rows] values = csr_matrix_times_vector(value_rows, Z + 1, value_weights, value_columns,
+      value_starts, coordinates(z, innovations, place[2] ? ratio[place[2]] : 1.0));
+    theta = head(values, D);
+    for (t in 1:T) x[t] = segment(values, (t - 1) * N + 1, N);
+    if (place[1]) noise_sd[1] = sds[place[1]];
+    if (place[2]) process_sd[1] = sds[place[2]];
+    if (place[3]) observation_sd[1] = sds[place[3]];
+  }}
+}}
+"""
+
+
+def tuned(model: Regression | Trajectory) -> StanProgram:
+    form, priors = residual_form(model), list(model.unknowns.values())
+    terms = form.terms_by_sd(model.unknowns)
+    place: dict[str | None, int] = {name: number for number, name in enumerate(model.unknowns, 1)}
+    shape = model.layout.variables[0].shape
+    D, T, N = (*shape, 0, 0) if isinstance(model, Regression) else (0, *shape)
+    innovations = form.innovations if "process_sd" in place else form.innovations[:0]
+    numbers = [[prior.parameters[key] for key in FAMILIES[prior.family]] for prior in priors]
+    data = {
+        "Z": form.size,
+        "D": D,
+        "T": T,
+        "N": N,
+        **_compressed("residual", sparse.vstack([term.matrix for term in terms], "csr")),
+        **_compressed("value", form.values),
+        "K": len(priors),
+        "family": [1 + list(SD_PRIORS).index(prior.family) for prior in priors],
+        "prior": [[*row, 0.0, 0.0][:2] for row in numbers],
+        "typical": [typical_sd(prior) for prior in priors],
+        "least": [prior.parameters.get("lower", 0.0) for prior in priors],
+        "most": [prior.parameters.get("upper", np.inf) for prior in priors],
+        "place": [place.get(name, 0) for name in SD_NAMES],
+        "I": len(innovations),
+        "innovations": 1 + innovations,
+        "terms": len(terms),
+        "first_row": np.cumsum([1, *(term.matrix.shape[0] for term in terms)]),
+        "count": [term.count for term in terms],
+        "term_sd": [place.get(term.sd, 0) for term in terms],
+    }
+    return StanProgram(CODE, data)
+
+
+def _compressed(name: str, matrix: sparse.csr_array) -> dict[str, Any]:
+    matrix = sparse.csr_array(matrix).sorted_indices()
+    parts = {
+        "rows": matrix.shape[0],
+        "size": matrix.nnz,
+        "weights": matrix.data,
+        "columns": 1 + matrix.indices,
+        "starts": 1 + matrix.indptr,
+    }
+    return {f"{name}_{part}": value for part, value in parts.items()}

@@ -363,9 +363,9 @@ def with_binomial(more, **options):
     return state
 
 
-def semi_conjugate():
-    T = pm.Wishart("T", nu=6, V=np.eye(4))
-    pm.MvNormal("y", pm.MvNormal("mu", np.zeros(4), np.eye(4)), tau=T, observed=np.c_[Y, Y**2])
+def four_columns(mu):
+    """Too many for quadrature to take over."""
+    pm.MvNormal("y", mu, tau=pm.Wishart("T", nu=6, V=np.eye(4)), observed=np.c_[Y, Y**2])
 
 
 REFUSALS = {
@@ -391,12 +391,7 @@ REFUSALS = {
         "transform",
     ),
     "positive mean": (
-        lambda: pm.MvNormal(
-            "y",
-            pm.Flat("mu", shape=2, transform=pm.distributions.transforms.log_exp_m1),
-            tau=wishart(),
-            observed=Y,
-        ),
+        lambda: four_columns(pm.Flat("mu", shape=4, transform=pm.distributions.transforms.log_exp_m1)),
         "transform",
     ),
     "negative weight": (lambda: pm.MvNormal("y", M0, tau=-1 * wishart(), observed=Y), "positive definite"),
@@ -424,7 +419,10 @@ REFUSALS = {
     "negative prior": (lambda: pm.Bernoulli("y", pm.Beta("x", -0.5, 1), observed=BITS), "alpha > 0"),
     "no data": (lambda: pm.Poisson("y", pm.HalfFlat("x", shape=2)[0], observed=3), "improper"),
     "a column": (lambda: pm.Bernoulli("y", beta(shape=5), observed=BITS[:, None]), "one shape"),
-    "semi-conjugate": (semi_conjugate, r"mu \(MvNormal\).*tau=kappa"),
+    "semi-conjugate": (
+        lambda: four_columns(pm.MvNormal("mu", np.zeros(4), np.eye(4))),
+        r"mu \(MvNormal\).*tau=kappa",
+    ),
 }
 
 

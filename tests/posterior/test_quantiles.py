@@ -11,6 +11,8 @@ R = np.array([[2, 0.5, -3], [0, 1, 0.2], [0, 0, 0.3]])
 POSTERIORS = {
     "Gaussian": lambda: truepost.Gaussian([1, -2], [[4, 1], [1, 0.5]]),
     "trajectory": lambda: truepost.solve(truepost.Trajectory([1.0, 3.0], 1, 1, 1, 1, 0, 1)),
+    "Student-t": lambda: POSTERIORS["normal-Wishart of one mean"]().marginal(["mu"]),
+    "normal-Wishart of one mean": lambda: NormalWishart(Wishart("T", 6, R), {"mu": (3,)}, R[:1], np.ones(1)),
     "Independent": lambda: truepost.Independent({"p": stats.beta([3, 0.5], 9), "t": stats.cauchy()}),
     "Dirichlet": lambda: Dirichlet("p", np.array([[1, 20, 0.5], [3, 2, 1]])),
     "normal-Wishart": lambda: NormalWishart(Wishart("T", 4, R), {"mu": (2, 3)}, R[:2], np.array([2, 9.0])),
@@ -22,7 +24,7 @@ def test_each_quantile_has_its_share_of_exact_draws_below_it(make):
     exact, count = make(), 40_000
     draws = exact.layout.flatten(exact.sample(count, seed=1))
     below = (draws[:, None] < exact.layout.flatten(exact.quantile(LEVELS))).sum(0)
-    # Over the 100 or so counts of this test, a false alarm once in 10,000 seeds.
+    # Over the 200 or so counts of this test, a false alarm once in 5,000 seeds.
     low, high = stats.binom(count, LEVELS[:, None]).interval(1 - 1e-6)
     assert ((low <= below) & (below <= high)).all()
 

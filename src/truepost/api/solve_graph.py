@@ -5,6 +5,7 @@ from truepost.api.solve_pymc import solve_pymc
 from truepost.errors import NotExactError
 from truepost.from_pymc import bambi
 from truepost.from_pymc.pairs.solve import has_counts, may_be_pairs, solve_pairs
+from truepost.from_pymc.state_space import filtered_data, solve_state_space
 from truepost.io.bambi_draws import mark_intercepts
 from truepost.posterior.base import Posterior
 
@@ -21,6 +22,8 @@ def solve_graph(model: PyMCModel | BambiModel) -> Posterior:
 
 
 def _solve(model: PyMCModel) -> Posterior:
+    if filtered_data(model):
+        return solve_state_space(model, solve_pymc)
     if not may_be_pairs(model):
         return solve_pymc(model)
     try:

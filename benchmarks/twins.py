@@ -1,7 +1,7 @@
 """The default twin against the model that an expert writes, both under nutpie on one core.
 
 The measure is the smallest ESS, over the entries and their centred squares, per second of sampling with its
-warm-up, in 2 chains of 1,000 draws. Each figure is the median of three seeds, or comes from fewer where
+warm-up, in one chain of 1,000 draws. Each figure is the median of three seeds, or comes from fewer where
 they take over five seconds. Usage: python benchmarks/twins.py [CASE ...]
 """
 
@@ -69,7 +69,7 @@ CASES = {
 def ess_per_second(run, exact):
     rates, spent = [], 0.0
     for seed in SEEDS:
-        sampled = run(Request(2, 1000, seed, cores=1))
+        sampled = run(Request(1, 1000, seed, cores=1))
         rates.append(smallest_ess(sampled.draws, exact) / sampled.seconds)
         if (spent := spent + sampled.seconds) > SECONDS:
             break
@@ -85,7 +85,7 @@ if __name__ == "__main__":
         usual, auto = (
             ess_per_second(runner(m, "nutpie", "auto"), exact) for m in (as_usually_written(model), model)
         )
-        print(f"| {name} | {usual:,.0f} | {auto:,.0f} | {auto / usual:.1f}x |", flush=True)
+        print(f"| {name} | {usual:,.1f} | {auto:,.0f} | {auto / usual:.1f}x |", flush=True)
     if "tracking-2000" in chosen:
         model, start = tracking(2000), time.perf_counter()
         verdict = truepost.validate(model).verdict

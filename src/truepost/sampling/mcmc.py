@@ -78,11 +78,8 @@ def _pymc(target: PymcTarget, frozen: pm.Model, step: Any) -> Runner:
             raise KeyboardInterrupt  # PyMC swallows it, and returns what it has
         return _sampled(target, tree, tree.posterior.attrs["sampling_time"])
 
-    # This compiles. A population method takes no fewer than three chains.
-    sample(
-        Request(chains=3 if isinstance(step, PopulationArrayStepShared) else 1, draws=1, seed=0, cores=1),
-        tune=1,
-    )
+    fewest_chains = 3 if isinstance(step, PopulationArrayStepShared) else 1
+    sample(Request(fewest_chains, draws=1, seed=0, cores=1), tune=1)  # compiles
     return sample
 
 

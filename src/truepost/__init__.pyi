@@ -27,4 +27,7 @@ from .report.power import write_power as write_power
 from .results import Result as Result
 from .studies.compare import compare as compare
 from .studies.power import power as power
+from .twins.numpyro import to_numpyro as to_numpyro
 from .twins.pymc import to_pymc as to_pymc
+from .twins.stan import to_stan as to_stan
+from .twins.stan.program import StanProgram as StanProgram

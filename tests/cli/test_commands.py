@@ -53,7 +53,7 @@ def test_a_model_fault_exits_with_1(command, monkeypatch):
     from truepost.twins.pymc import to_pymc
 
     monkeypatch.setattr(
-        "truepost.api.sample.to_pymc", lambda m, form: to_pymc(replace(m, noise_sd=0.15**2), form)
+        "truepost.twins.pymc.to_pymc", lambda m, form: to_pymc(replace(m, noise_sd=0.15**2), form)
     )
     status, out, _ = command("run line")
     assert status == 1

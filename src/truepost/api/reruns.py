@@ -1,5 +1,6 @@
 """Runs a sampler again until the verdict can be relied on. Nothing here needs PyMC."""
 
+import gc
 import math
 from collections.abc import Generator, Mapping
 from contextlib import closing
@@ -70,6 +71,10 @@ def check_with_reruns(
                 yields = next(iter(output.arrays.values())).shape[1] / request.draws
                 seconds += sampled.seconds
                 yield output
+                if hasattr(sampled.draws, "children"):
+                    # A DataTree's nodes refer to each other, so it would stay until a rare full collection.
+                    del sampled, output
+                    gc.collect()
 
     verdicts: list[Verdict] = []
     for seed in np.random.SeedSequence(first.seed).generate_state(MAX_RUNS).tolist():

@@ -55,7 +55,9 @@ class MomentErrors:
         room = np.maximum(tolerance - self.bias, tolerance / 2)
         if allow_bias:
             room = np.maximum(room - (np.abs(self.error) - largest_z * self.se).clip(0), room / 4)
-        return float(((largest_z - special.ndtri(_MISSED / 2)) * self.se / room).max() ** 2)
+        # The largest z is unlikely to fall on the one quantity with the largest standard error.
+        quantile, se = -special.ndtri(_MISSED / 2), self.se / room
+        return float(max((largest_z + quantile) * np.quantile(se, 0.9), (2 + quantile) * se.max()) ** 2)
 
 
 class Bounded(NamedTuple):

@@ -3,7 +3,8 @@
 import platform
 from contextlib import suppress
 
-_PACKAGES = ("truepost", "numpy", "scipy", "numba", "pymc", "nutpie", "numpyro", "arviz")
+_PACKAGES = ("truepost", "numpy", "scipy", "numba", "pymc", "nutpie", "arviz")
+_PACKAGES += ("jax", "numpyro", "blackjax", "cmdstanpy")  # optional
 
 
 def installed_versions() -> dict[str, str]:

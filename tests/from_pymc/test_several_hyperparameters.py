@@ -234,3 +234,17 @@ def test_three_rates_that_can_be_swapped_have_six_modes_and_one_mean():
     mean, sd = one.mean.mean(), np.sqrt(one.mean.var() + np.mean(one.sd**2))
     exact = truepost.solve(build(model))
     assert_matches(exact, ["k"], Truth(np.full(3, mean), np.full(3, sd), one.log_norm + np.log(6), None))
+
+
+def test_a_gaussian_process_with_two_length_scales():
+    def model():
+        kernel = pm.gp.cov.Matern32(2, pm.Gamma("l", 6, 4, shape=2))
+        pm.gp.Marginal(cov_func=kernel).marginal_likelihood("y", X[:, :2], Y, sigma=0.5, jitter=0)
+
+    def log_density(*scales):
+        r = np.sqrt(3 * np.power(scales, -2.0).T @ np.square(X[:, None, :2] - X[:, :2]).mT).transpose(1, 0, 2)
+        return stats.gamma.logpdf(scales, 6, scale=1 / 4).sum(0) + gaussian(
+            Y, (1 + r) * np.exp(-r) + np.eye(6) / 4
+        )
+
+    assert_matches(truepost.solve(build(model)), ["l"], on_a_grid(log_density, *[[0, 0.5, 1.5, 4, 10]] * 2))

@@ -9,6 +9,9 @@ from truepost.from_pymc.parse import ParsedModel, parse_model
 from truepost.from_pymc.verify import verified_posterior
 from truepost.posterior.base import Posterior
 
+# A hyperparameter may enter in any way, so a search covers its prior with solves of this many numbers in all.
+SEARCH_NUMBERS = 1_000_000
+
 
 def solve_pymc(model: PyMCModel) -> Posterior:
     """The posterior of the free variables and the affine Deterministics, or `NotExactError`."""
@@ -22,8 +25,9 @@ def solve_parsed(parsed: ParsedModel) -> Posterior:
         return verified_posterior(parsed, solver, parsed.typical)[0]
     solver.posterior(typical)  # If the Gaussian part is improper, this names the variable.
     conditional = SparseConditional(solver, parsed.given, parsed.given.entries)
-    if parsed.given.is_scaled and len(parsed.hyperparameters) <= 2:
-        conditional.search_points = 0  # The likelihood of a scale cannot oscillate.
+    # The likelihood of a scale cannot oscillate, so a grid needs no more than its fewest points.
+    is_plain = parsed.given.is_scaled and len(parsed.hyperparameters) <= 2
+    conditional.search_points = 0 if is_plain else SEARCH_NUMBERS // (parsed.given.work + solver.entries)
     density = MarginalDensity(parsed.variables, parsed.log_prior, conditional)
     posterior = Mixture.of(parsed.layout, density, proper=parsed.proper)
     posterior.error = max(posterior.error, verified_posterior(parsed, solver, posterior.mode)[1])

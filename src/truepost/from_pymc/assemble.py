@@ -68,7 +68,7 @@ class Template:
         )
         numbers = [terms.coefficients, terms.offsets, outputs.coefficients, outputs.offsets, constant]
         self._tape = Tape([*numbers, *space.conditions])
-        self.entries, self._variables = self._tape.entries, variables
+        self.entries, self.work, self._variables = self._tape.entries, self._tape.work, variables
         # Whether the hyperparameters enter only as sds and weights do, by a power or two of each.
         self.is_scaled = all(h.lower >= 0 for h in variables.hyperparameters) and not any(
             parametric.powers(part) is None or parametric.has_several_powers(part, 2) for part in numbers[:2]

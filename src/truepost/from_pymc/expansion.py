@@ -17,6 +17,7 @@ from truepost.layout import Array
 
 # The most terms, the most numbers in all of them, and the longest array whose entries count as factors.
 MAX_TERMS, MAX_NUMBERS, MAX_FACTORS = 48, 20_000_000, 16
+ROUNDING = 1e-12
 
 
 class Function(NamedTuple):
@@ -69,6 +70,17 @@ def shortcut(numbers: Numbers) -> Numbers:
     return summed(list(terms), np.array(list(terms.values())), numbers.reference)
 
 
+def never_negative(numbers: Parametric) -> Numbers | None:
+    """The array without its rounding below zero, if it is a sum of terms that are never negative."""
+    terms, lowers = expand(numbers), numbers.reference.supports[:, 0]
+    if not terms or any(f.factors or not all(lowers[index] >= 0 for index, _ in f.power) for f in terms):
+        return None
+    arrays = np.array(list(terms.values()))
+    if (arrays < -ROUNDING * arrays.max(1, keepdims=True)).any():
+        return None
+    return summed(list(terms), arrays.clip(0), numbers.reference)
+
+
 def _product(arrays: Array, values: Array) -> Array:
     return values @ arrays
 
@@ -95,18 +107,21 @@ def _of_step(step: Parametric, arguments: list[Terms | None]) -> Terms | None:
             )[0]
             for function in dict.fromkeys(function for terms in parts for function in terms)
         }
-    if step.operation != "Mul" or _would_cancel(*parts):
+    if step.operation not in ("Mul", "Dot") or _would_cancel(*parts):
         return None
     found: Terms = {}
     for (first, left), (second, right) in product(*(terms.items() for terms in parts)):
         function = first.times(second)
-        found[function] = found.get(function, 0) + left * right
+        found[function] = found.get(function, 0) + step.function(left[None], right[None])[0]
     return found
 
 
 def _would_cancel(first: Terms, second: Terms) -> bool:
     """As the square of y - a does, once it is multiplied out."""
+    if len(first) * len(second) > 4 * MAX_TERMS:
+        return True
     left, right = ({index for f in terms for index, _ in f.power + f.factors} for terms in (first, second))
-    return len(first) * len(second) > 4 * MAX_TERMS or (
-        len(first) > 1 and len(second) > 1 and bool(left & right)
+    are_sums = (
+        np.max(sum(array != 0 for array in terms.values()), initial=0) > 1 for terms in (first, second)
     )
+    return bool(left & right) and all(are_sums)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pytensor.graph.basic import Apply
 from pytensor.tensor.elemwise import Elemwise
 
-from truepost.from_pymc import matrices, parametric
+from truepost.from_pymc import expansion, matrices, parametric
 from truepost.from_pymc.evaluate import Evaluator, perform
 from truepost.from_pymc.forms import Form, Shape, as_form, fixed
 from truepost.from_pymc.parametric import CONSTANT, LOGARITHM, Numbers, Parametric, Powers
@@ -36,6 +36,16 @@ def entrywise(node: Any, forms: Sequence[Form]) -> Form:
     dependent = [argument for argument in arguments if isinstance(argument, Parametric)]
     constant = [parametric.example(a) for a in arguments if not isinstance(a, Parametric)]
     known: Powers = None
+    # pm.gp clips squared distances at zero. With several length scales, only their expansion shows them safe.
+    is_floor = (
+        name == "Clip" and len(constant) == 2 and not constant[0].any() and (constant[1] == np.inf).all()
+    )
+    if (
+        is_floor
+        and dependent[0] is arguments[0]
+        and (safe := expansion.never_negative(dependent[0])) is not None
+    ):
+        return fixed(safe, forms[0].shape)
     if len(dependent) == 1 and parametric.keeps_sign(dependent[0]):
         at_zero = all(((bound == 0) | np.isinf(bound)).all() for bound in constant)
         if name in COMPARISONS and at_zero:

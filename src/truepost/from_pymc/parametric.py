@@ -220,6 +220,8 @@ def power(base: Numbers, exponent: float) -> Numbers:
         return constants[0].reciprocal()
     if (origin := _origin(base)) is not None and len(base) > len(origin[0]) == len(np.unique(origin[1])):
         return take(power(origin[0], exponent), origin[1])  # before a broadcast, where it costs less
+    if isinstance(base, Parametric) and base.function is _side_by_side:  # Each part keeps its own power.
+        return concatenate([power(part, exponent) for part in base.arguments])
     arguments = [base, np.array([exponent], float)]
     return compute(_raised, arguments, raised_powers(base, exponent), "Pow")
 
@@ -275,7 +277,10 @@ def steps(results: Sequence[Numbers], skipped: Container[Parametric] = ()) -> li
 
 
 class Tape:
-    """Computes some arrays at many values of the hyperparameters. It holds `entries` numbers for each."""
+    """Computes some arrays at many values of the hyperparameters.
+
+    For each value it computes `work` numbers, and holds `entries` at once.
+    """
 
     def __init__(self, results: Sequence[Numbers]) -> None:
         self._results = [r if isinstance(r, Parametric) else example(r) for r in results]
@@ -285,17 +290,32 @@ class Tape:
         self._spent: dict[Parametric, list[Parametric]] = {step: [] for step in self._steps}
         for argument in last.keys() - {r for r in results if isinstance(r, Parametric)}:
             self._spent[last[argument]].append(argument)
-        held = np.cumsum([0, *(len(step) - sum(map(len, self._spent[step])) for step in self._steps)])
-        self._longest = max(map(len, self._steps), default=0)
-        self.entries = int(held.max()) + sum(map(len, results))
+        self._longest, size = max(map(len, self._steps), default=0), sum(map(len, results))
+        self.work = size + sum(map(len, self._steps))
+        # Long steps with short results, as in a Gaussian process, are run a few values at a time.
+        self._is_piecemeal = self._longest > size
+        self.entries = size if self._is_piecemeal else 2 * size
+        # The entry that the most work depends on alone, such as a length scale.
+        involved: dict[Parametric, frozenset[int]] = {}
+        alone = Counter({0: 0})
+        for step in self._steps:
+            parts = (involved[a] for a in step.arguments if isinstance(a, Parametric))
+            involved[step] = frozenset(dict(single_power(step) or ())).union(*parts)
+            alone[min(involved[step], default=0)] += len(step) * (len(involved[step]) == 1)
+        self._costliest = alone.most_common(1)[0][0]
 
     def __call__(self, entries: Array) -> list[NDArray[Any]]:
         """(K, entries of s) to (K, size) arrays. They hold NaN where a matrix could not be factored."""
-        if self._longest <= sum(map(len, self._results)):
+        if not self._is_piecemeal or len(entries) * self._longest <= CACHED_NUMBERS:
             return self._run(entries)
-        # Long steps with short results, as in a Gaussian process, are kept in the cache.
-        parts = np.array_split(entries, -(-len(entries) // max(CACHED_NUMBERS // self._longest, 4)) or 1)
-        return list(map(np.concatenate, zip(*map(self._run, parts), strict=True)))
+        order, size = np.argsort(entries[:, self._costliest]), max(CACHED_NUMBERS // self._longest, 1)
+        # Where rows share that entry, no piece mixes two values of it.
+        _, firsts, counts = np.unique(entries[order, self._costliest], return_index=True, return_counts=True)
+        runs = np.split(order, firsts[1:] if counts.mean() > 2 else [])
+        pieces = (entries[run[start : start + size]] for run in runs for start in range(0, len(run), size))
+        return [
+            np.concatenate(parts)[np.argsort(order)] for parts in zip(*map(self._run, pieces), strict=True)
+        ]
 
     @np.errstate(all="ignore")
     def _run(self, entries: Array) -> list[NDArray[Any]]:

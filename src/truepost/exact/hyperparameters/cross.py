@@ -11,7 +11,7 @@ mass and much of a variance is fitted too.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -40,6 +40,8 @@ class _Pivots:
 
     points: Array
     to_basis: Array
+    # Whether the cut's rank was still rising.
+    is_saturated: bool = True
 
 
 class Cross:
@@ -49,6 +51,7 @@ class Cross:
         self.density, self.tolerance, self.frame = density, tolerance, Frame.around(density, modes)
         self.top, self.k, self.solves = max(mode.height for mode in modes), len(modes[0].point), 0
         self.centres = self.frame.to_train(np.array([mode.point for mode in modes]))
+        self.heights = np.array([mode.height - self.top for mode in modes])
         # (modes, k, k): each row is one sd of a mode, in some direction.
         self.spreads = self.frame.to_train(np.linalg.cholesky([mode.cov for mode in modes]).mT)
         sds = np.linalg.norm(self.spreads, axis=1)
@@ -56,11 +59,11 @@ class Cross:
         self.tilts = [np.ones(len(panels.nodes())) for panels in self.axes]
         self.mean, self.variance = self._rough_moments(np.exp([mode.log_mass - self.top for mode in modes]))
         # The highest point seen, and its height. If it is above `top`, the search missed a mode.
-        self.highest, self.is_saturated, self.lost = (modes[0].point, self.top), True, 0.0
-        self._path, self._far = (
-            list(range(self.k)),
-            [_Pivots(np.zeros((0, self.k)), np.zeros((0, 0)))] * self.k,
-        )
+        self.highest = modes[0].point, self.top
+        # Of the last sweep: whether any rank was still rising, and the density where the solver gave out.
+        self.is_saturated, self.lost = True, 0.0
+        self._path = list(range(self.k))
+        self._far = [_Pivots(np.zeros((0, self.k)), np.zeros((0, 0)))] * self.k
 
     def log_density(self, v: Array) -> Array:
         """Less `top`."""
@@ -72,7 +75,7 @@ class Cross:
         return logs - self.top
 
     def sweep(self, extra: Array, shares: Array, always: int) -> Train:
-        """Tries the first `always` of the `extra` points as far points, and more where the rank is high.
+        """Tries the first `always` of the `extra` points as far points, and more where the rank is rising.
 
         `shares` are the parts of the tilted mass that they stand for.
         """
@@ -82,7 +85,7 @@ class Cross:
             found.append(near)
             if is_last := place == self.k - 1:
                 far = found[0]
-            count = 0 if is_last else always + len(far.points) // 3
+            count = 0 if is_last else always + far.is_saturated * (2 + len(far.points) // 3)
             more = extra[:count] * np.isin(np.arange(self.k), self._path[place + 1 :])
             slab, to_columns = self._slab(place, near, far, more, shares[:count])
             if is_last:
@@ -90,7 +93,8 @@ class Cross:
             else:
                 core, near = self._core(axis, near, slab @ to_columns)
                 cores.append(core)
-                self.is_saturated |= core.shape[2] > len(far.points) + 1
+                near = replace(near, is_saturated=len(near.points) > len(far.points) + count // 3)
+                self.is_saturated |= near.is_saturated
         if self._path[0]:
             cores = [core.transpose(2, 1, 0) for core in reversed(cores)]
         self._path, self._far = self._path[::-1], found[::-1]

@@ -42,6 +42,8 @@ PATIENCE = 2
 MAX_WIDTH = 2.0
 # A tail that falls more slowly than this, in log density per unit, counts as one that does not fall.
 FLAT_SLOPE = 0.02
+# Below this depth, a rise that is tiny beside the depth is the likelihood settling on a floor.
+FLOOR_DEPTH = 1e6
 
 
 class DivergenceError(NotExactError):
@@ -239,7 +241,7 @@ def climb(density: MarginalDensity, starts: Array, steps: Array, known: list[Mod
             # Far below a mode, the solver's rounding may pass for a slope.
             if not any(heights[i] < mode.height - 10 * NEGLIGIBLE_DEPTH for mode in modes):
                 moved = points[i] - starts[i]
-                raise _improper(density, np.where(np.abs(moved) > 1, np.sign(moved), 0))
+                raise _improper(density, np.where(np.abs(moved) > 1, np.sign(moved), 0), may_be_funnel=k > 2)
         is_going &= ~is_lost
         shrink = np.sqrt(2 * np.nan_to_num(drops, nan=8).clip(0.5, 128))
         steps = np.where(onward, np.minimum(2 * steps, 8), np.where(drops <= 1.5, steps, steps / shrink))
@@ -260,7 +262,9 @@ def refuse_heavy_tails(density: MarginalDensity, modes: Sequence[Mode], label: C
         # A fixed jitter gives the likelihood a floor far below the mode, which a ray may still be nearing.
         if (is_deep := (falls <= 0) & (logs[1::2] < logs[-1] - NEGLIGIBLE_DEPTH)).any():
             near, far = (density(centre + rays[is_deep] * (1.7 * radius + more)) for more in (0, 2))
-            falls[np.flatnonzero(is_deep)[near - far > 2 * FLAT_SLOPE + 1e-12 * np.abs(far)]] = np.inf
+            is_level = np.abs(near - far) <= 2 * FLAT_SLOPE + 1e-12 * np.abs(far)
+            is_settling = logs[-1] - far > np.maximum(FLOOR_DEPTH, 1e4 * (far - near))
+            falls[np.flatnonzero(is_deep)[~is_level & ((near > far) | is_settling)]] = np.inf
         for i in np.flatnonzero(np.isfinite(falls)):
             if falls[i] <= 0:
                 raise _improper(density, rays[i])
@@ -455,10 +459,13 @@ def _heading(density: MarginalDensity, direction: Array) -> str:
     return " and ".join(ends) or f"{density.names} varies"
 
 
-def _improper(density: MarginalDensity, direction: Array) -> DivergenceError:
+def _improper(density: MarginalDensity, direction: Array, may_be_funnel: bool = False) -> DivergenceError:
+    funnel = ". If one hyperparameter is the sd of others, this may be a funnel: write those non-centred"
     return DivergenceError(
         f"the posterior is improper, as far as it can be followed: its mass does not fall off as "
         f"{_heading(density, direction)}. It needs a prior that rules that limit out, or more data"
+        + funnel
+        * may_be_funnel
     )
 
 

@@ -15,8 +15,6 @@ from truepost.linalg import diagonal_signs
 from truepost.models.quadratic import Quadratic
 from truepost.posterior.base import Posterior, white_logpdf
 
-# A hyperparameter may enter in any way, so a search covers its prior with solves of this many numbers in all.
-SEARCH_ENTRIES = 1_000_000
 # Up to this many entries, dense factors in a batch are quicker than sparse ones one by one.
 DENSE_FACTOR_SIZE = 500
 # Rounding is measured at one value in this many, and at all of them unless that is this far under the limit.
@@ -35,7 +33,6 @@ class SparseConditional(ConditionalGaussian):
         super().__init__(self._solve)
         self._solver, self._given, self._entries = solver, given, entries + solver.entries
         self._names = names
-        self.search_points = SEARCH_ENTRIES // self._entries
 
     def log_integrals(self, values: Array) -> Array:
         return np.concatenate([batch.log_integrals for _, batch in self.solved(values, measured=True)])
@@ -103,7 +100,7 @@ class SparseConditional(ConditionalGaussian):
     ) -> Iterator[tuple[slice, GaussianBatch]]:
         """A batch at a time, where the caller holds `more` numbers for each value."""
         measured = measured and not self._is_far_from_rounding(values)
-        for part in batches(len(values), (self._entries + more) // 2):
+        for part in batches(len(values), self._entries + more):
             batch = self._solver.solve(self._given(values[part]), measured)
             yield part, (self._names and batch.select(self._names)) or batch
 
@@ -114,7 +111,8 @@ class SparseConditional(ConditionalGaussian):
 
     def _is_far_from_rounding(self, values: Array) -> bool:
         """Judged from some of the values, with those where one, or the ratio of two, is at an extreme."""
-        if len(values) < 4 * SPOT_CHECKS:
+        # With no Gaussian variable, a second solve costs less than the spots' statements.
+        if len(values) < 4 * SPOT_CHECKS or self._solver.entries == 1:
             return False
         with np.errstate(all="ignore"):
             ratios = np.hstack([values, (values[:, None] / values[..., None]).reshape(len(values), -1)])

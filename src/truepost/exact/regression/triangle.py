@@ -69,7 +69,3 @@ def conditions(R: Array) -> Array:
     diagonal = np.einsum("...ii->...i", scaled)
     np.maximum(diagonal, 1e-20, out=diagonal)
     return np.fmin(np.abs(inverse(scaled)).max(-2, initial=0), np.inf)
-
-
-def data_triangle(observations):  # type: ignore[no-untyped-def]
-    return observations.triangle

@@ -41,8 +41,7 @@ samplers ran at the defaults.
 def write(kept, seeds, alarm_runs, folder):
     runs = {bug: [kept[f"audit/{bug}/{seed}"] for seed in seeds] for bug in BUGS}
     catches = {bug: [run for run in runs[bug] if run["verdict"] == "fail"] for bug in BUGS}
-    rivals = {s: kept[f"rivals/{s}"] for s in BUGS + RIGHT if f"rivals/{s}" in kept}
-    compared = [bug for bug in BUGS if bug in rivals and Specimen(bug.family) in rivals]
+    rivals = {s: kept[f"rivals/{s}"] for s in BUGS + RIGHT}
 
     def caught_on(bug, test):
         model = rivals[bug][test]
@@ -51,8 +50,8 @@ def write(kept, seeds, alarm_runs, folder):
     tests = {
         f"audit, on each of {len(seeds)} seeds": {bug: len(catches[bug]) == len(seeds) for bug in BUGS},
         "audit, on the first seed": {bug: runs[bug][0]["verdict"] == "fail" for bug in BUGS},
-        "validate over the catalogue": {bug: bool(caught_on(bug, "validate")) for bug in compared},
-        "the ArviZ recipe": {bug: bool(caught_on(bug, "recipe")) for bug in compared},
+        "validate over the catalogue": {bug: bool(caught_on(bug, "validate")) for bug in BUGS},
+        "the ArviZ recipe": {bug: bool(caught_on(bug, "recipe")) for bug in BUGS},
     }
     totals = [
         (name, _share([*caught.values()]), _share([caught[bug] for bug in caught if bug.held_out]))
@@ -65,10 +64,7 @@ def write(kept, seeds, alarm_runs, folder):
         note = bug.report or "held out" * bug.held_out
         return (
             f"{bug} ({note})" if note else bug,
-            *(
-                (caught_on(bug, test) or "-") if bug in compared else "not run"
-                for test in ("validate", "recipe")
-            ),
+            *(caught_on(bug, test) or "-" for test in ("validate", "recipe")),
             f"{len(catches[bug])} of {len(seeds)}",
             f"{max(run['seconds'] for run in catches[bug]):.2f}" if catches[bug] else "-",
             f"{max(run['transitions'] for run in catches[bug]):,}" if catches[bug] else "-",
@@ -106,7 +102,7 @@ def write(kept, seeds, alarm_runs, folder):
         Heading("The kernels without their bugs"),
         TextTable(
             ("kernel", "validate", "ArviZ", "audit", "seconds"),
-            [right_row(k) for k in RIGHT if k in rivals],
+            [*map(right_row, RIGHT)],
             4,
         ),
         Heading("False alarms"),

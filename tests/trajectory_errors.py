@@ -1,5 +1,6 @@
 """How far each answer of a trajectory's posterior lies from the oracle's."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,10 +8,16 @@ from oracle import true_steps
 
 from truepost import Trajectory
 
+# In the oracle's 600 digits, this prior variance is flat to far more digits than a float has.
+VAST = 1e200
+
 
 def errors(model, exact, digits=600):
     """The largest error of each kind of answer, in the units in which 1e-6 is the limit."""
-    truth, filtered = true_steps(model, digits), exact.filtered
+    filtered, is_flat = exact.filtered, model.initial_cov is None
+    if is_flat:
+        model = replace(model, initial_cov=VAST)
+    truth = true_steps(model, digits)
     steps, n = truth.smoothed.mean.shape
 
     def sds(moments):
@@ -21,15 +28,19 @@ def errors(model, exact, digits=600):
             return np.where(error == 0, 0, np.abs(error) / unit).max(initial=0)
 
     def moments(mean, cov, true):
+        if is_flat:
+            kept = ~np.isnan(mean).all(1)
+            mean, cov, true = mean[kept], cov[kept], SimpleNamespace(mean=true.mean[kept], cov=true.cov[kept])
         sd, size = sds(true), np.abs(true.mean)
         # 1e-6 of this is a few ulps: of the mean, or for a fixed entry of its state's largest mean.
-        ulps = 8e6 * np.finfo(float).eps * np.where(sd > 0, size, 8 * size.max(0))
+        ulps = 8e6 * np.finfo(float).eps * np.where(sd > 0, size, 8 * size.max(0, initial=0))
         return max(
             worst(mean - true.mean, np.maximum(sd, ulps)), worst(cov - true.cov, sd[:, :, None] * sd[:, None])
         )
 
     def evidence(found):
-        return abs(found - truth.log_evidence) / max(1, 1e-4 * abs(truth.log_evidence))
+        true = truth.log_evidence + is_flat * n * np.log(2 * np.pi * VAST) / 2
+        return abs(found - true) / max(1, 1e-4 * abs(true))
 
     sd = sds(truth.smoothed)
     same, lagged = sd[:, :, None] * sd[:, None], sd[:-1, :, None] * sd[1:, None]
@@ -46,7 +57,7 @@ def errors(model, exact, digits=600):
         "lags": worst(exact.lag_cov - truth.lag_cov, lagged),
         "filtered": moments(filtered.mean, filtered.cov, truth.filtered),
         "predicted": moments(filtered.predicted_mean, filtered.predicted_cov, truth.predicted),
-        "evidence": max(evidence(found.log_evidence) for found in (exact, filtered)),
+        "evidence": max(map(evidence, [exact.log_integral] + [filtered.log_evidence] * (not is_flat))),
         "draws": max(
             worst(J.mT @ J - truth.smoothed.cov, same), worst(J[:-1].mT @ J[1:] - truth.lag_cov, lagged)
         ),

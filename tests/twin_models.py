@@ -85,6 +85,35 @@ BOTH_UNKNOWN = varying_trajectory(
     observation_cov=HALF_NORMAL | {"times": [[2, 1], [1, 3]]},
 )
 
+GROUPS = [
+    {"by": np.arange(12) % 4, "sd": HALF_NORMAL, "name": "site"},
+    {"by": np.arange(12) % 4, "X": np.linspace(-1, 2, 12), "sd": SD_PRIORS[3], "name": "real"},
+    {"by": list("aabbbcccaabb"), "sd": 0.7},
+]
+WEIGHTS = np.linspace(0.5, 4, 12)
+TERMS = [
+    HALF_NORMAL | {"name": "level_sd", "times": [1, 0, 0]},
+    0.2 * covariances(np.random.default_rng(3), 5, 3, rank=2),
+    SD_PRIORS[3] | {"times": [0, 1, 2]},
+]
+SEVERAL_SDS = {
+    "flat start": varying_trajectory(initial_cov=None),
+    "named sd": varying_trajectory(T=9, initial_cov=None, process_cov=HALF_NORMAL | {"name": "sigma"}),
+    "sums": varying_trajectory(
+        T=6, initial_cov=None, process_cov=TERMS, observation_cov=[[[2, 1], [1, 3]], HALF_NORMAL]
+    ),
+    "an sd for each series": varying_trajectory(
+        T=6,
+        observation_cov=[HALF_NORMAL | {"name": f"sd{k}", "times": row} for k, row in enumerate(np.eye(2))],
+    ),
+    "sum, one step": varying_trajectory(T=1, process_cov=[1, HALF_NORMAL]),
+    "weights": regression(noise_sd=HALF_NORMAL, weights=WEIGHTS),
+    "conjugate weights": replace(CONJUGATE, weights=WEIGHTS),
+    "groups": regression(noise_sd=HALF_NORMAL, weights=WEIGHTS, groups=GROUPS),
+    "known groups": regression(prior_cov=None, weights=WEIGHTS, groups=GROUPS[2:]),
+    "groups, known noise": regression(prior_cov=None, groups=GROUPS[:1]),
+}
+
 
 def slips(model):
     """What a user might type in place of a trajectory with known noise."""

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import stats
+from twin_models import SEVERAL_SDS
 
 import truepost
 
@@ -108,6 +109,25 @@ def test_a_models_prior_and_likelihood_come_apart(name):
     target, _, x = drawn(name, (3,))
     np.testing.assert_allclose(target.log_prior(x) + target.log_likelihood(x), target.logp(x))
     np.testing.assert_allclose(target.log_prior(x), target.prior.flat_logpdf(x), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name", ["named sd", "an sd for each series", "conjugate weights", "groups, known noise"]
+)
+def test_flat_starts_sums_weights_and_groups(name):
+    target = truepost.target(SEVERAL_SDS[name])
+    exact, step = target.exact, 1e-6 * np.eye(target.dim)
+    x = exact.layout.flatten(exact.sample(5, seed=1))
+    gaps = target.logp(x) - exact.flat_logpdf(x)
+    np.testing.assert_allclose(gaps, exact.log_evidence or gaps[0], atol=1e-4)
+    slopes = (target.logp(x[0] + step) - target.logp(x[0] - step)) / 2e-6
+    np.testing.assert_allclose(target.grad(x[0]), slopes, rtol=1e-4, atol=1e-5)
+    assert (target.prior is None) == (exact.log_evidence is None)
+
+
+def test_terms_that_overlap_are_refused():
+    with pytest.raises(ValueError, match="two terms of process_cov add to one entry's variance"):
+        truepost.target(SEVERAL_SDS["sums"])
 
 
 def test_a_flat_prior_is_none():

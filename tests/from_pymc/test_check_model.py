@@ -36,7 +36,7 @@ def assert_fault(result, *words):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("name", truepost.catalogue())
+@pytest.mark.parametrize("name", [name for name in truepost.catalogue() if truepost.load(name).is_proper])
 def test_catalogue_twins_pass_with_the_right_evidence(name, form):
     model = truepost.load(name)
     assert_clean_pass(check_model(to_pymc(model, form), model))

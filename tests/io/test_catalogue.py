@@ -8,7 +8,7 @@ from truepost.io.catalogue import FOLDER, catalogue, describe, load
 
 
 def test_every_model_loads_under_its_name_and_says_where_its_data_come_from():
-    assert catalogue() == ("line", "line-conjugate", "longley", "nile", "nile-unknown", "robot", "tracking")
+    assert " ".join(catalogue()) == "gas line line-conjugate longley nile nile-unknown radon robot tracking"
     for name in catalogue():
         assert load(name).name == name
         assert describe(name)

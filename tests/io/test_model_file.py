@@ -65,6 +65,52 @@ def test_a_prior_may_scale_a_covariance_that_varies(model):
     assert_array_equal(found.process_cov.times[1], [[3, 0], [0, 1]])
 
 
+def test_a_flat_start_and_a_sum_of_terms(model):
+    terms = '["dt", { prior = "flat", name = "own_sd", times = [0, 1] }]'
+    found = model(
+        TRAJECTORY, initial_mean=None, initial_cov='"flat"', y='"a"', observation="[1, 1]", process_cov=terms
+    )
+    assert found.initial_cov is None
+    assert_array_equal(found.given(own_sd=2.0).process_cov[1], [[3, 0], [0, 7]])
+
+
+def test_groups_and_weights(model):
+    groups = '[{ by = "depth", sd = 1 }, { by = "a", X = "t", sd = { prior = "flat" } }]'
+    found = model(REGRESSION, groups=groups, weights='"var"')
+    labels = ["depth[7]", "depth[8]", "depth[9]", "a_t[1]", "a_t[3]", "a_t_sd"]
+    assert list(map(found.layout.label, range(1, 7))) == labels
+    assert_array_equal(found.groups[1].columns([0, 2]), [[0, 0], [0, 5]])
+    assert_array_equal(found.weights[[0, 2]], [0.5, 4])
+    inline = {"data": None, "y": "[1, 2]", "X": "[3, 4]", "weights": "[1, 4]"}
+    found = model(REGRESSION | inline, groups='[{ name = "g", by = ["b", "a"], X = [5, 6], sd = 1 }]')
+    assert_array_equal(found.groups[0].columns([0, 1]) / found.row_sd[:, None], [[0, 5], [12, 0]])
+
+
+@pytest.mark.parametrize(
+    ("cells", "levels"),
+    [
+        (["10", "9", "10"], (9, 10)),
+        (["1.0", "2.0", "1.0"], (1, 2)),
+        (["New  York ", "Caf\u00e9", "Cafe\u0301"], ("Café", "New York")),
+        (["a", "A", "7"], ("7", "A", "a")),
+        (["12345678901234567", "12345678901234568", "1"], ("1", "12345678901234567", "12345678901234568")),
+        (["1.1", "1.10", "2"], "'1.10' and '1.1' may be one level or two"),
+        (["North", "north", "South"], "row 3, column 'g': 'north' and 'North' may be one level"),
+        (["North", "South", "North."], "may be one level"),
+        (["Low", "None", "High"], "row 3, column 'g' is empty or marks a missing value"),
+    ],
+)
+def test_a_column_of_levels(model, tmp_path, cells, levels):
+    rows = "".join(f"{k * k},{k},{cell}\n" for k, cell in enumerate(cells))
+    (tmp_path / "levels.csv").write_text(f"a,t,g\n{rows}", encoding="utf-8")
+    keys = REGRESSION | {"data": '"levels.csv"', "groups": '[{ by = "g", sd = 1 }]'}
+    if isinstance(levels, str):
+        with pytest.raises(ValueError, match=levels):
+            model(keys)
+    else:
+        assert model(keys).groups[0].levels == levels
+
+
 @pytest.mark.parametrize(
     ("base", "changes", "message"),
     [
@@ -81,6 +127,17 @@ def test_a_prior_may_scale_a_covariance_that_varies(model):
         (REGRESSION, {"data": None}, "no `data` key"),
         (REGRESSION, {"data": '"."'}, "is not a file"),
         (REGRESSION, {"encoding": '"klingon"'}, "unknown encoding"),
+        (REGRESSION, {"groups": '["b"]'}, r"groups\[0\] must be a table"),
+        (REGRESSION, {"groups": '[{ by = "b", x = "t", sd = 1 }]'}, "has no key 'x'"),
+        (REGRESSION, {"groups": '[{ by = "b" }]'}, "needs sd"),
+        (REGRESSION, {"groups": '[{ by = ["a", "b"], sd = 1 }]'}, "must name one column"),
+        (REGRESSION, {"groups": '[{ by = "b", sd = "t" }]'}, "must be a number or a prior"),
+        (REGRESSION, {"groups": '[{ by = "dt", sd = 1 }]'}, "row 4, column 'dt' is empty"),
+        (REGRESSION, {"groups": '[{ by = "c", sd = 1 }]'}, "has no column 'c'"),
+        (REGRESSION, {"weights": '"t"'}, r"weights\[0\] must be positive"),
+        (TRAJECTORY, {"initial_mean": None}, "needs initial_mean"),
+        (TRAJECTORY, {"initial_cov": '"diffuse"'}, 'or be "flat"'),
+        (TRAJECTORY, {"process_cov": '[1, { prior = "flat", nam = "a" }]'}, "did you mean 'name'"),
         (TRAJECTORY, {"transition": None}, "needs transition"),
         (TRAJECTORY, {"transition": "[[1, 0], [1]]"}, "rows differ in length"),
         (TRAJECTORY, {"process_cov": '"var"'}, "row 3, column 'var' is empty.* from this row to the next"),

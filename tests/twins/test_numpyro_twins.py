@@ -15,6 +15,7 @@ from twin_models import (
     NOISE_FREE,
     REGULAR,
     SD_PRIORS,
+    SEVERAL_SDS,
     SINGULAR_PRIOR,
     assert_fault,
     regression,
@@ -52,6 +53,19 @@ UNKNOWN = replace(LINE, noise_sd={"prior": "half-normal", "scale": 1})
 def test_a_twin_has_the_statements_density(form, name):
     result = check_model(to_numpyro(MODELS[name], form), MODELS[name])
     assert (result.verdict, result.findings) == ("pass", ()), result
+
+
+@pytest.mark.parametrize("form", ["auto", "centred", "non-centred"])
+@pytest.mark.parametrize("name", ["sums", "groups"])
+def test_flat_starts_sums_weights_and_groups(name, form):
+    result = check_model(to_numpyro(SEVERAL_SDS[name], form), SEVERAL_SDS[name])
+    assert (result.verdict, result.findings) == ("pass", ()), result
+
+
+def test_a_slip_in_a_groups_prior_fails():
+    model = SEVERAL_SDS["groups, known noise"]
+    wrong = replace(model, groups=[replace(model.groups[0], sd=as_prior("sd", SD_PRIORS[0]))])
+    assert_fault(check_model(to_numpyro(wrong), model), "site_sd: the prior")
 
 
 @pytest.mark.parametrize("prior", SD_PRIORS, ids=lambda prior: prior["prior"])

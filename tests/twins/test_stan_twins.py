@@ -1,4 +1,4 @@
-"""Stan's twins and its sampler. A compilation is slow, so these tests run five programs in all."""
+"""Stan's twins and its sampler. A compilation is slow, so these tests run seven programs in all."""
 
 import os
 import subprocess
@@ -17,6 +17,7 @@ from twin_models import (
     NOISE_FREE,
     REGULAR,
     SD_PRIORS,
+    SEVERAL_SDS,
     SINGULAR_PRIOR,
     assert_fault,
     regression,
@@ -30,6 +31,7 @@ from truepost.studies.compare import default_methods
 
 MODELS = REGULAR | SINGULAR_PRIOR | NOISE_FREE | {"conjugate": CONJUGATE, "both unknown": BOTH_UNKNOWN}
 MODELS |= {prior["prior"]: regression(noise_sd=prior) for prior in SD_PRIORS}
+MODELS |= SEVERAL_SDS
 LINE = truepost.load("line")
 USERS_LINE = """
 data { int N; vector[N] t, y; real scale, power, least; int has_jacobian; }
@@ -70,6 +72,7 @@ def cmdstan():
     ("form", "name"),
     [("auto", name) for name in ("both unknown", "noise-free sensor", "vector measurements", "conjugate")]
     + [("auto", prior["prior"]) for prior in SD_PRIORS]
+    + [("auto", "sums"), ("auto", "groups"), ("non-centred", "sums"), ("centred", "groups")]
     + [("centred", "both unknown"), ("non-centred", "conjugate")]
     + [("non-centred", name) for name in ("varying", "one step", "nothing seen", "rank-one noise")],
 )
@@ -82,6 +85,7 @@ def test_every_textbook_program_is_valid_stan_and_is_given_its_data(cmdstan, tmp
     import cmdstanpy
 
     models = [*REGULAR.values(), CONJUGATE, BOTH_UNKNOWN, *(MODELS[prior["prior"]] for prior in SD_PRIORS)]
+    models += SEVERAL_SDS.values()
     twins = [to_stan(model, form) for model, form in product(models, ["centred", "non-centred"])]
     for twin in {twin.code: twin for twin in twins}.values():
         (source := tmp_path / "twin.stan").write_text(twin.code)
@@ -140,6 +144,14 @@ def test_a_seed_gives_the_same_labelled_draws_in_full_precision(cmdstan):
     assert x.equals(again.posterior["x"])
     assert not x.equals(other.posterior["x"])
     assert 5e-5 < (x - y).std() < 2e-4
+
+
+def test_the_variables_that_a_user_named_come_back_under_their_names(cmdstan):
+    model = SEVERAL_SDS["groups"]
+    assert all("site" not in to_stan(model, form).code for form in ("auto", "centred", "non-centred"))
+    draws = truepost.sample(model, "stan", 2, 50).posterior
+    assert tuple(draws.data_vars) == model.layout.names
+    assert (list(draws["group2"]["group2_levels"]), draws["real_sd"].shape) == (["a", "b", "c"], (2, 50))
 
 
 def test_two_callers_at_once_compile_a_program_once(cmdstan, tmp_path, monkeypatch):

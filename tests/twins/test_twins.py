@@ -5,7 +5,20 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from twin_models import NOISE_FREE, REGULAR, SD_PRIORS, SINGULAR_PRIOR, regression, varying_trajectory
+from twin_models import (
+    GROUPS,
+    HALF_NORMAL,
+    NOISE_FREE,
+    REGULAR,
+    SD_PRIORS,
+    SEVERAL_SDS,
+    SINGULAR_PRIOR,
+    TERMS,
+    WEIGHTS,
+    assert_fault,
+    regression,
+    varying_trajectory,
+)
 
 import truepost
 from truepost.twins.forms import PARAMETERISATIONS
@@ -19,7 +32,45 @@ def assert_same_density(model, parameterisation="auto"):
 @pytest.mark.parametrize("parameterisation", PARAMETERISATIONS)
 @pytest.mark.parametrize("name", [*truepost.catalogue(), *REGULAR])
 def test_every_form_has_the_statements_density(name, parameterisation):
-    assert_same_density(REGULAR.get(name) or truepost.load(name), parameterisation)
+    model = REGULAR.get(name) or truepost.load(name)
+    if (name, parameterisation) == ("gas", "centred"):
+        with pytest.raises(ValueError, match="process_cov is singular"):
+            truepost.to_pymc(model, parameterisation)
+    else:
+        assert_same_density(model, parameterisation)
+
+
+@pytest.mark.parametrize("parameterisation", PARAMETERISATIONS)
+@pytest.mark.parametrize("name", SEVERAL_SDS)
+def test_flat_starts_sums_weights_and_groups(name, parameterisation):
+    assert_same_density(SEVERAL_SDS[name], parameterisation)
+
+
+def test_a_sum_with_a_noise_free_sensor():
+    assert_same_density(varying_trajectory(T=6, initial_cov=None, process_cov=TERMS, observation_cov=[0, 1]))
+
+
+@pytest.mark.parametrize(
+    ("name", "slip", "phrase"),
+    [
+        ("flat start", {"initial_cov": 1e4}, "posterior"),
+        ("sums", {"process_cov": [TERMS[0] | {"scale": 2.1}, *TERMS[1:]]}, "the prior"),
+        ("weights", {"weights": WEIGHTS**2}, "posterior"),
+        ("groups", {"groups": [*GROUPS[:2], GROUPS[2] | {"sd": 0.71}]}, "posterior"),
+        ("groups", {"groups": [GROUPS[0], GROUPS[1] | {"sd": HALF_NORMAL}, GROUPS[2]]}, "the prior"),
+    ],
+)
+def test_a_slip_in_any_part_fails(name, slip, phrase):
+    model = SEVERAL_SDS[name]
+    assert_fault(truepost.check_model(truepost.to_pymc(replace(model, **slip)), model), phrase)
+
+
+def test_auto_refuses_observation_terms_that_no_axes_separate():
+    terms = [[[2, 1], [1, 3]], HALF_NORMAL, HALF_NORMAL | {"name": "b", "times": [1, 0]}]
+    model = varying_trajectory(T=4, observation_cov=terms)
+    with pytest.raises(ValueError, match="no axes make all terms"):
+        truepost.to_pymc(model)
+    assert_same_density(model, "centred")
 
 
 @pytest.mark.parametrize("name", SINGULAR_PRIOR)

@@ -1,7 +1,6 @@
 """Holds a twin against its statement, so that a wrong twin is not blamed on the sampler."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -9,8 +8,8 @@ from truepost.api.check_model import as_result, check_model
 from truepost.api.check_model.programs import compare_program
 from truepost.api.models import Statement
 from truepost.api.sample import native_twin, pymc_twin
-from truepost.layout import Array
-from truepost.models.trajectory import ScaledCovariance, Trajectory
+from truepost.exact.trajectory.identification import identify
+from truepost.models.trajectory import Trajectory
 from truepost.results import Result
 from truepost.sampling.methods import NATIVE_METHODS, Sampler
 
@@ -24,26 +23,16 @@ def check_twin(model: Statement, sampler: Sampler, parameterisation: str) -> Res
     if sampler not in NATIVE_METHODS:
         return check_model(pymc_twin(model, sampler, parameterisation).model, model)
     if isinstance(model, Trajectory) and model.layout.variables[0].size > MAX_ENTRIES:
-        model = _first_steps(model, min(len(model.y), max(2, MAX_ENTRIES // len(model.initial_mean))))
+        model = _first_steps(model, max(2, MAX_ENTRIES // len(model.initial_mean)))
     return as_result(compare_program(native_twin(model, sampler, parameterisation), model, {}), model)
 
 
 def _first_steps(model: Trajectory, steps: int) -> Trajectory:
-    def first(stack: Array, count: int, stated: Any = None) -> Any:
-        kept = stack[0] if len(stack) == 1 else stack[:count]
-        return replace(stated, times=kept) if isinstance(stated, ScaledCovariance) else kept
-
-    A, u, Q, C, d, R = model.stacks
-    y = model.y[:steps].copy()
+    if model.initial_cov is None:
+        steps = max(steps, identify(model).steps + 1)
+    if steps > len(model.y):
+        return model
+    shorter = model.first(steps)
+    y = shorter.y.copy()
     y[-1] = np.nan  # else noise-free observations might leave nothing unknown
-    return replace(
-        model,
-        y=y,
-        transition=first(A, steps - 1),
-        inputs=first(u, steps - 1),
-        process_cov=first(Q, steps - 1, model.process_cov),
-        observation=first(C, steps),
-        observation_offset=first(d, steps),
-        observation_cov=first(R, steps, model.observation_cov),
-        time=model.time and model.time[:steps],
-    )
+    return replace(shorter, y=y)

@@ -122,7 +122,7 @@ def _numpyro_target(model: Statement, parameterisation: Parameterisation) -> "Nu
 @lru_cache(maxsize=8)
 def _stan_target(model: Statement, parameterisation: Parameterisation) -> StanTarget:
     twin = to_stan(model, parameterisation)
-    return StanTarget(twin.code, twin.data)
+    return StanTarget(twin.code, twin.data, twin.parts)
 
 
 def _own_target(model: PyMCModel | BambiModel) -> "PymcTarget":

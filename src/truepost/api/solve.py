@@ -67,6 +67,10 @@ def solve(model: Model, method: str | None = None) -> Posterior:
         from truepost.exact.hyperparameters.trajectory import solve_trajectory
 
         return solve_trajectory(model, method)
+    if model.groups:
+        from truepost.exact.hyperparameters.groups import solve_groups
+
+        return solve_groups(model, method)
     from truepost.exact.hyperparameters.regression import solve_regression
 
     return solve_regression(model, method)

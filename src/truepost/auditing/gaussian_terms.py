@@ -9,8 +9,9 @@ import numpy as np
 from truepost.arrays import require_definite
 from truepost.auditing.target import Namespace, Tensor, like
 from truepost.layout import Array
+from truepost.models.prior import Prior
 from truepost.models.regression import Regression
-from truepost.models.trajectory import Trajectory
+from truepost.models.trajectory import ScaledCovariance, Trajectory
 
 
 @dataclass(frozen=True)
@@ -85,32 +86,54 @@ def _term(
 
 def trajectory_terms(model: Trajectory) -> tuple[tuple[GaussianTerm, ...], tuple[GaussianTerm, ...]]:
     """The prior's terms, and the likelihood's."""
-    (A, u, Q, C, d, R), steps, identity = model.stacks, len(model.y), np.eye(len(model.initial_mean))
-    process_sd, observation_sd = (
-        n if n in model.unknowns else None for n in ("process_sd", "observation_sd")
-    )
-    prior = [_term("initial_cov", (identity,), model.initial_mean[None], model.initial_cov)]
+    (A, u, _, C, d, _), steps, identity = model.stacks, len(model.y), np.eye(len(model.initial_mean))
+    prior = []
+    if model.initial_cov is not None:
+        prior.append(_term("initial_cov", (identity,), model.initial_mean[None], model.initial_cov))
     if steps > 1:
         inputs = np.broadcast_to(u, (steps - 1, len(identity)))
-        prior.append(_term("process_cov", (-A, identity), inputs, Q, process_sd))
-    return tuple(prior), (_term("observation_cov", (C,), model.y - d, R, observation_sd),)
+        prior += _sum("process_cov", (-A, identity), inputs, model.process_terms)
+    return tuple(prior), tuple(_sum("observation_cov", (C,), model.y - d, model.observation_terms))
+
+
+def _sum(
+    name: str, matrices: tuple[Array, ...], offsets: Array, covs: tuple[ScaledCovariance, ...]
+) -> list[GaussianTerm]:
+    """`_term` for a sum of covariances, each on entries of its own."""
+    owned = [np.broadcast_to(cov.times.diagonal(0, 1, 2) > 0, offsets.shape) for cov in covs]
+    if (np.sum(owned, axis=0) > 1)[~np.isnan(offsets)].any():
+        raise ValueError(
+            f"two terms of {name} add to one entry's variance, and a target takes one sd for each; "
+            "validate takes this model, with a sampler of your own too"
+        )
+    # An entry that has no noise at all goes to the first, which refuses it.
+    owned[0] = ~np.any(owned[1:], axis=0)
+    return [
+        _term(name, matrices, np.where(own, offsets, np.nan), cov.times, cov.name)
+        for cov, own in zip(covs, owned, strict=True)
+    ]
 
 
 def regression_terms(model: Regression) -> tuple[tuple[GaussianTerm, ...], tuple[GaussianTerm, ...]]:
-    """The prior's terms, of which a flat one has none, and the likelihood's."""
-    size, unknown = model.X.shape[-1], model.unknowns.get("noise_sd")
+    """The prior's terms, of which a flat one has none, and the likelihood's. The effects follow θ."""
+    size, places = model.gaussian.size, model.gaussian.slices
     prior: tuple[GaussianTerm, ...] = ()
     if model.prior_cov is not None:
-        sd = "noise_sd" if unknown is not None and unknown.family == "conjugate" else None
-        prior = (_term("prior_cov", (np.eye(size),), model.prior_mean[None], model.prior_cov, sd),)
+        sd, theta = "noise_sd" if model.is_conjugate else None, np.eye(size)[places["theta"]]
+        prior = (_term("prior_cov", (theta,), model.prior_mean[None], model.prior_cov, sd),)
+    for group in model.groups:
+        sd, variance = (group.sd_name, 1.0) if isinstance(group.sd, Prior) else (None, group.sd**2)
+        effects, count = np.eye(size)[places[group.name]], len(group.levels)
+        prior += (_term(group.name, (effects,), np.zeros((1, count)), variance * np.eye(count), sd),)
     if model.y.size == 0:
         return prior, ()
 
     y, cov = model.y.reshape(len(model.y), -1), model.noise_cov
     if cov is None:
-        noise_sd = model.noise_sd if isinstance(model.noise_sd, np.ndarray) else 1.0
-        cov = np.broadcast_to(noise_sd, model.y.shape).reshape(*y.shape, 1) ** 2 * np.eye(y.shape[1])
-    rows = _term("the noise", (model.X.reshape(*y.shape, size),), y, cov, "noise_sd" if unknown else None)
+        cov = np.broadcast_to(model.row_sd, model.y.shape).reshape(*y.shape, 1) ** 2 * np.eye(y.shape[1])
+    X = np.concatenate([model.X, *(group.columns(slice(None)) for group in model.groups)], axis=-1)
+    sd = "noise_sd" if "noise_sd" in model.unknowns else None
+    rows = _term("the noise", (X.reshape(*y.shape, size),), y, cov, sd)
     # |X θ - y|² = |R θ - c|² + leftover, from the QR factorisation of [X y], whatever the number of rows.
     X = np.broadcast_to(rows.matrices[0], (*y.shape, size)).reshape(-1, size)
     R = np.linalg.qr(np.column_stack([X, rows.offsets.ravel()]), mode="r")

@@ -113,11 +113,11 @@ def model_target(
     model: Regression | Trajectory, solve: Callable[[Regression | Trajectory], Posterior]
 ) -> ModelTarget:
     if isinstance(model, Regression):
-        shape, (prior, likelihood) = (1, model.X.shape[-1]), regression_terms(model)
+        shape, (prior, likelihood) = (1, model.gaussian.size), regression_terms(model)
     else:
         shape, (prior, likelihood) = (len(model.y), len(model.initial_mean)), trajectory_terms(model)
     density, exact = ModelDensity(shape, model.unknowns, prior + likelihood), solve(model)
-    is_proper = bool(prior) and all(sd.family != "flat" for sd in model.unknowns.values())
+    without_data = partial(solve, replace(model, y=np.full_like(model.y, np.nan)))
     return ModelTarget(
         model.name,
         exact,
@@ -126,7 +126,7 @@ def model_target(
         cost=math.ceil(exact.rank / 5),
         prior_density=replace(density, terms=prior),
         likelihood=replace(density, terms=likelihood, with_sd_priors=False),
-        solve_prior=partial(solve, replace(model, y=np.full_like(model.y, np.nan))) if is_proper else None,
+        solve_prior=without_data if model.is_proper else None,
     )
 
 

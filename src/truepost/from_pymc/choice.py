@@ -12,8 +12,9 @@ from truepost.errors import NotExactError
 from truepost.from_pymc import priors
 from truepost.from_pymc.forms import Refusal, named
 from truepost.from_pymc.graphs import Graphs, NotGaussian, Term
+from truepost.models.hyperparameter import MAX_HYPERPARAMETERS
 
-MAX_HYPERPARAMETERS, MAX_CHOICES = 6, 60
+MAX_CHOICES = 60
 PAST_THE_LIMIT = f"hyperparameters, and at most {MAX_HYPERPARAMETERS} can be integrated"
 # A refusal of any other distribution is put down to the distribution, and not to its parameters.
 MAY_BE_GAUSSIAN = {

@@ -10,22 +10,26 @@ import numpy as np
 from truepost.from_pymc.evaluate import Evaluator
 from truepost.from_pymc.parse import ParsedModel
 from truepost.layout import Array, Indices, Layout, Variable
+from truepost.models.quadratic import Quadratic
 
 type Names = Mapping[str, str | Sequence[str]]
 
 
 @dataclass(frozen=True, eq=False)
 class Match:
-    """The model's `parts`, side by side, are the statement's variable, and `sd_names` its unknown sds."""
+    """Each of `parts`, side by side, is a Gaussian variable of the statement, and `sd_names` are its sds."""
 
     parsed: ParsedModel
-    parts: tuple[str, ...]
+    parts: tuple[tuple[str, ...], ...]
     sd_names: tuple[str, ...]
 
-    def indices(self, layout: Layout, target: Variable) -> Indices:
-        """Where each entry of the target lies in the flat vector of the model's layout."""
-        places = [np.r_[layout.slices[name]].reshape(*target.shape[:-1], -1) for name in self.parts]
-        return np.concatenate(places, axis=-1).ravel()
+    def indices(self, layout: Layout, wanted: Layout) -> Indices:
+        """Where each wanted entry lies in the flat vector of the model's layout."""
+        joined = (
+            np.concatenate([np.r_[layout.slices[name]].reshape(*v.shape[:-1], -1) for name in parts], -1)
+            for v, parts in zip(wanted.variables, self.parts, strict=True)
+        )
+        return np.concatenate([places.ravel() for places in joined])
 
     def sds(self, values: Array) -> Array:
         """The unknown sds at some values of the model's hyperparameters, of which they may be functions."""
@@ -67,15 +71,29 @@ def require_names(names: Names, wanted: Layout, model: Any) -> dict[str, tuple[s
     return chosen
 
 
-def matches(named: dict[str, tuple[str, ...]], wanted: Layout, parsed: ParsedModel) -> list[Match]:
-    """Every match that the names and shapes allow."""
-    (target, *unknowns), statement = wanted.variables, parsed.at(parsed.typical)
+def matches(
+    named: dict[str, tuple[str, ...]], wanted: Layout, unknowns: list[str], parsed: ParsedModel
+) -> list[Match]:
+    """Every match of the `wanted` Gaussian variables and the unknown sds that the names and shapes allow."""
+    statement = parsed.at(parsed.typical)
+    fitting = itertools.product(*(_options(named, target, statement) for target in wanted.variables))
+    own = [hyperparameter.name for hyperparameter in parsed.hyperparameters]
+    choices = itertools.product(*(named.get(unknown, own) for unknown in unknowns))
+    distinct = [sd_names for sd_names in choices if len(set(sd_names)) == len(sd_names)]
+    if not distinct:
+        raise ValueError(f"names gives one variable for two of {unknowns}")
+    return [Match(parsed, parts, sd_names) for parts in fitting for sd_names in distinct]
+
+
+def _options(
+    named: dict[str, tuple[str, ...]], target: Variable, statement: Quadratic
+) -> list[tuple[str, ...]]:
     shapes = {variable.name: variable.shape for variable in statement.layout.variables}
     options = [(name,) for name in shapes] + [statement.free.names]
     labels = target.coords.get(target.dims[-1] or "", ())
     if target.name in named:
         options = [named[target.name]]
-    elif labels and set(labels) <= set(shapes):
+    elif target.name in ("theta", "x") and labels and set(labels) <= set(shapes):
         options = [tuple(labels)]
     fitting = [parts for parts in dict.fromkeys(options) if _fits([shapes[name] for name in parts], target)]
     if not fitting:
@@ -83,12 +101,7 @@ def matches(named: dict[str, tuple[str, ...]], wanted: Layout, parsed: ParsedMod
             f"cannot tell what stands for {target.name}, of shape {target.shape}, among {shapes}; "
             f'say so with names={{"{target.name}": ...}}, giving one name or a list to join on the last axis'
         )
-    own = [hyperparameter.name for hyperparameter in parsed.hyperparameters]
-    choices = itertools.product(*(named.get(unknown.name, own) for unknown in unknowns))
-    distinct = [sd_names for sd_names in choices if len(set(sd_names)) == len(sd_names)]
-    if not distinct:
-        raise ValueError(f"names gives one variable for both of {[unknown.name for unknown in unknowns]}")
-    return [Match(parsed, parts, sd_names) for parts in fitting for sd_names in distinct]
+    return fitting
 
 
 def _fits(shapes: list[tuple[int, ...]], target: Variable) -> bool:

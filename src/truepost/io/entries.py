@@ -28,6 +28,11 @@ def varies(value: Any) -> bool:
     return next(column_names(value), None) is not None
 
 
+def is_sum(value: Any) -> bool:
+    """Whether a covariance is a list of terms, which it is if any has a prior."""
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
+
+
 def shape_of(key: str, value: Any) -> tuple[int, ...]:
     if not isinstance(value, list):
         if isinstance(value, bool) or not isinstance(value, int | float | str):
@@ -70,6 +75,8 @@ class Columns:
     def covariance(self, key: str, value: Any, size: int, needed: np.ndarray) -> Any:
         if not varies(value):
             return value
+        if is_sum(value):
+            return [self.covariance(key, term, size, needed) for term in value]
         if isinstance(value, dict):
             return value | {"times": self.covariance(key, value["times"], size, needed)}
         require_room(key, (len(needed), size, size))
@@ -97,6 +104,15 @@ class Columns:
                 entry = self.table.numbers[entry] if where is None else self._filled(key, entry, where)
             stacked[position] = entry
         return np.moveaxis(stacked, -1, 0)
+
+    def factor(self, key: str, column: str, needed: np.ndarray) -> list[Any]:
+        levels = self.table.factors[column]
+        for index in np.flatnonzero(needed & np.array([level is None for level in levels]))[:1]:
+            raise ValueError(
+                f"{self.table.place(int(index), column)} is empty or marks a missing value, "
+                f"but {key} needs a level there"
+            )
+        return levels
 
     def _filled(self, key: str, column: str, needed: np.ndarray) -> Array:
         numbers = self.table.numbers[column][: len(needed)]

@@ -6,39 +6,37 @@ from typing import Any
 
 import numpy as np
 
-from truepost.io.entries import Columns, column_names, require_room, shape_of, varies
+from truepost.io.entries import Columns, column_names, is_sum, require_room, shape_of, varies
 from truepost.io.table import read_table
 from truepost.io.text import read_text, suggestion
+from truepost.models import groups
 from truepost.models.prior import FAMILIES
 from truepost.models.regression import Regression
 from truepost.models.trajectory import Trajectory
 
 MAX_MODEL_BYTES = 4 * 2**20
 
-# The keys that take text, true or false, or a list of labels. All others take entries.
+# The keys that take text, true or false, or a list of labels or groups. All others take entries.
 _SETTINGS: dict[str, type] = {
     **dict.fromkeys(("kind", "name", "description", "data", "encoding", "decimal", "time"), str),
-    **dict.fromkeys(("coefficients", "states", "series"), list),
+    **dict.fromkeys(("coefficients", "states", "series", "groups"), list),
     **dict.fromkeys(("intercept", "ordered"), bool),
 }
 _TYPE_WORDS = {str: "text in quotes", list: "a list", bool: "true or false"}
 _COMMON = ("kind", "name", "description", "data", "encoding", "decimal")
 _REQUIRED = {
     "regression": ("y",),
-    "trajectory": (
-        "y",
-        "transition",
-        "process_cov",
-        "observation",
-        "observation_cov",
-        "initial_mean",
-        "initial_cov",
-    ),
+    "trajectory": ("y", "transition", "process_cov", "observation", "observation_cov", "initial_cov"),
 }
 _OPTIONAL = {
-    "regression": ("X", "intercept", "noise_sd", "noise_cov", "prior_mean", "prior_cov", "coefficients"),
-    "trajectory": ("inputs", "observation_offset", "time", "ordered", "states", "series"),
+    "regression": (
+        *("X", "intercept", "coefficients", "groups"),
+        *("noise_sd", "noise_cov", "weights", "prior_mean", "prior_cov"),
+    ),
+    "trajectory": ("initial_mean", "inputs", "observation_offset", "time", "ordered", "states", "series"),
 }
+_BY_MEASUREMENT = ("noise_sd", "weights")
+_MAY_BE_FLAT = ("prior_cov", "initial_cov")
 _CONSTANT = ("prior_mean", "prior_cov", "initial_mean", "initial_cov")
 _MAY_BE_UNKNOWN = ("noise_sd", "process_cov", "observation_cov")
 
@@ -59,8 +57,7 @@ def read_model(path: Path) -> Regression | Trajectory:
 
 
 def _model(path: Path, keys: dict[str, Any]) -> Regression | Trajectory:
-    if keys.get("prior_cov") == "flat":
-        keys["prior_cov"] = None
+    keys |= {key: None for key in _MAY_BE_FLAT if keys.get(key) == "flat"}
     _check_keys(keys)
     # A key that is left out is not passed on, so a constructor can tell its default from a stated value.
     arguments = {key: value for key, value in keys.items() if key not in (*_COMMON, "ordered")}
@@ -84,35 +81,69 @@ def _check_keys(keys: dict[str, Any]) -> None:
                 raise ValueError(f"{key} must be {_TYPE_WORDS[_SETTINGS[key]]}; got {value!r}")
         elif key in _MAY_BE_UNKNOWN and isinstance(value, dict):
             _check_prior_keys(key, value)
+        elif key in ("process_cov", "observation_cov") and is_sum(value):
+            for number, term in enumerate(value):
+                (_check_prior_keys if isinstance(term, dict) else shape_of)(f"{key}[{number}]", term)
         elif value is not None:
             shape = shape_of(key, value)
             # A list as long as the state or the coefficients brings square matrices of that size with it.
-            if shape and key not in ("y", "noise_sd") and (key != "X" or "data" in keys or len(shape) > 1):
+            if (
+                shape
+                and key not in ("y", *_BY_MEASUREMENT)
+                and (key != "X" or "data" in keys or len(shape) > 1)
+            ):
                 require_room(f"a covariance to match {key}", (shape[-1], shape[-1]))
             if key in _CONSTANT and varies(value):
-                flat = ', or be "flat"' if key == "prior_cov" else ""
+                flat = ', or be "flat"' if key in _MAY_BE_FLAT else ""
                 raise ValueError(f"{key} must hold numbers{flat}; got {next(column_names(value))!r}")
     if missing := [key for key in _REQUIRED[kind] if key not in keys]:
         raise ValueError(f"a {kind} needs {', '.join(missing)}")
+    if keys.get("initial_cov") is not None and "initial_mean" not in keys:
+        raise ValueError('a trajectory needs initial_mean, unless initial_cov is "flat"')
+    for number, group in enumerate(keys.get("groups", ())):
+        _check_group_keys(f"groups[{number}]", group, "data" in keys)
     if keys.get("decimal", ".") not in (".", ","):
         raise ValueError(f'decimal must be "." or ","; got {keys["decimal"]!r}')
 
 
 def _check_prior_keys(key: str, prior: dict[str, Any]) -> None:
-    known = ("prior", "times", *(name for names in FAMILIES.values() for name in names))
-    for name in prior:
+    _require_known(key, prior, ("prior", "times", "name", *(n for names in FAMILIES.values() for n in names)))
+    shape_of(f"{key}.times", prior.get("times", 1))
+
+
+def _check_group_keys(key: str, group: Any, has_table: bool) -> None:
+    if not isinstance(group, dict):
+        raise ValueError(f'{key} must be a table, such as {{ by = "subject", sd = 1 }}; got {group!r}')
+    _require_known(key, group, groups.KEYS)
+    if missing := [name for name in ("by", "sd") if name not in group]:
+        raise ValueError(f"{key} needs {' and '.join(missing)}")
+    if isinstance(group["sd"], dict):
+        _check_prior_keys(f"{key}.sd", group["sd"])
+    elif shape_of(f"{key}.sd", group["sd"]) or varies(group["sd"]):
+        raise ValueError(f"{key}.sd must be a number or a prior; got {group['sd']!r}")
+    for name in group.keys() & {"by", "X"}:
+        if has_table and not isinstance(group[name], str):
+            raise ValueError(
+                f"{key}.{name} must name one column; each factor and slope is a group of its own"
+            )
+        shape_of(f"{key}.{name}", group[name])
+
+
+def _require_known(key: str, table: dict[str, Any], known: tuple[str, ...]) -> None:
+    for name in table:
         if name not in known:
             raise ValueError(f"{key} has no key {name!r}; {suggestion(name, known)}")
-    shape_of(f"{key}.times", prior.get("times", 1))
 
 
 def _read_columns(path: Path, keys: dict[str, Any]) -> Columns | None:
     """None for a model whose numbers all stand in the model file."""
-    names = list(dict.fromkeys(column_names([v for k, v in keys.items() if k not in _SETTINGS])))
+    entries = [value for key, value in keys.items() if key not in _SETTINGS]
+    names = list(dict.fromkeys(column_names(entries + [group.get("X") for group in keys.get("groups", ())])))
+    factors = list(dict.fromkeys(g["by"] for g in keys.get("groups", ()) if isinstance(g["by"], str)))
     time = [keys["time"]] if "time" in keys else []
     if "data" not in keys:
-        if names or time:
-            raise ValueError(f"{(names + time)[0]!r} names a column, but no `data` key names a table")
+        if used := names + factors + time:
+            raise ValueError(f"{used[0]!r} names a column, but no `data` key names a table")
         return None
     if not varies(keys["y"]):
         raise ValueError(f"y must name columns of {keys['data']}")
@@ -120,6 +151,7 @@ def _read_columns(path: Path, keys: dict[str, Any]) -> Columns | None:
         path.parent / keys["data"].replace("\\", "/"),
         names,
         time=keys.get("time"),
+        factors=factors,
         ordered=keys.get("ordered", False),
         encoding=keys.get("encoding", "utf-8"),
         decimal=keys.get("decimal"),
@@ -137,11 +169,16 @@ def _regression(arguments: dict[str, Any], columns: Columns | None) -> dict[str,
         X = np.empty((*y.shape, 0)) if X == [] else np.array(X, dtype=float)
         X = X[..., None] if X.shape == y.shape else X
         # The constructor takes a flat list by row. Here it is by series, also where the counts are equal.
-        if y.ndim == 2 and isinstance(sd := arguments.get("noise_sd"), list) and np.shape(sd) == y.shape[1:]:
-            arguments["noise_sd"] = np.broadcast_to(sd, y.shape)
+        for key in _BY_MEASUREMENT:
+            if (
+                y.ndim == 2
+                and isinstance(value := arguments.get(key), list)
+                and np.shape(value) == y.shape[1:]
+            ):
+                arguments[key] = np.broadcast_to(value, y.shape)
     else:
         # A list of one series is that series.
-        for key in ("y", "noise_sd") if shape_of("y", arguments["y"]) in ((), (1,)) else ():
+        for key in ("y", *_BY_MEASUREMENT) if shape_of("y", arguments["y"]) in ((), (1,)) else ():
             if isinstance(value := arguments.get(key), list) and shape_of(key, value) == (1,):
                 arguments[key] = value[0]
         y = columns.stack("y", arguments["y"])
@@ -150,11 +187,13 @@ def _regression(arguments: dict[str, Any], columns: Columns | None) -> dict[str,
         if all(isinstance(entry, str) for entry in X):
             arguments.setdefault("coefficients", ["intercept"] * intercept + X)
         X = columns.stack("X", X, seen)
-        if varies(sd := arguments.get("noise_sd")):
-            each_row = seen if isinstance(sd, list) else seen.reshape(len(y), -1).any(axis=1)
-            arguments["noise_sd"] = columns.stack("noise_sd", sd, each_row)
-        elif y.ndim == 2 and isinstance(sd, list):
-            arguments["noise_sd"] = columns.stack("noise_sd", sd, seen)
+        in_row = seen.reshape(len(y), -1).any(axis=1)
+        for key in _BY_MEASUREMENT:
+            is_list = isinstance(value := arguments.get(key), list)
+            if (varies(value) and not isinstance(value, dict)) or (y.ndim == 2 and is_list):
+                arguments[key] = columns.stack(key, value, seen if is_list else in_row)
+        if "groups" in arguments:
+            arguments["groups"] = [_group(group, columns, in_row) for group in arguments["groups"]]
         if "noise_cov" in arguments:
             seen = seen.reshape(len(y), -1)
             arguments["noise_cov"] = columns.covariance(
@@ -165,6 +204,17 @@ def _regression(arguments: dict[str, Any], columns: Columns | None) -> dict[str,
     return arguments | {"X": X, "y": y}
 
 
+def _group(group: dict[str, Any], columns: Columns, needed: np.ndarray) -> dict[str, Any]:
+    name = groups.default_name(group["by"], group.get("X", ""))
+    slope = {"X": columns.stack("groups", group["X"], needed)} if "X" in group else {}
+    return (
+        ({"name": name} if name else {})
+        | group
+        | slope
+        | {"by": columns.factor("groups", group["by"], needed)}
+    )
+
+
 def _trajectory(arguments: dict[str, Any], columns: Columns | None) -> dict[str, Any]:
     if columns is None:
         return arguments
@@ -172,7 +222,7 @@ def _trajectory(arguments: dict[str, Any], columns: Columns | None) -> dict[str,
     y = columns.stack("y", series)
     if y.ndim != 2:
         raise ValueError("y must be a column, or a list of columns")
-    shapes = (shape_of(key, arguments[key]) for key in ("transition", "observation", "initial_mean"))
+    shapes = (shape_of(key, arguments.get(key, 0)) for key in ("transition", "observation", "initial_mean"))
     m = y.shape[1]
     n = next((shape[-1] for shape in shapes if shape), m)
     seen, moves = ~np.isnan(y), np.ones(len(y) - 1, dtype=bool)

@@ -26,6 +26,8 @@ class DataTable:
     rows: Sequence[int]
     numbers: dict[str, Array]
     times: list[Any] | None
+    # Each row's level of a factor, or None.
+    factors: dict[str, list[Any]]
 
     def place(self, index: int, column: str) -> str:
         return f"{self.path}, row {self.rows[index]}, column {column!r}"
@@ -36,6 +38,7 @@ def read_table(
     columns: Sequence[str],
     *,
     time: str | None = None,
+    factors: Sequence[str] = (),
     ordered: bool = False,
     encoding: str = "utf-8",
     decimal: str | None = None,
@@ -44,7 +47,7 @@ def read_table(
     """The header is the first row that holds all the columns. The times must rise, unless `ordered`."""
     advice = "name its encoding in the model file's `encoding` key"
     text = normalised(read_text(path, MAX_TABLE_BYTES, encoding, advice))
-    textual = [] if time is None else [time]
+    textual = [*factors] if time is None else [*factors, time]
     header = _header(path, text, [*columns, *textual])
     numeric, labels = ([_position(header, column) for column in names] for names in (columns, textual))
     body = text[header.end(text) :]
@@ -57,8 +60,9 @@ def read_table(
     if (infinite := np.isinf(rows.numbers)).any():
         column, index = np.argwhere(infinite)[0]
         raise ValueError(f"{header.place(rows.lines[index], numeric[column])}: the number is not finite")
-    times = _times(header, rows, labels[0], decimal, ordered) if labels else None
-    return DataTable(path, rows.lines, dict(zip(columns, rows.numbers, strict=True)), times)
+    times = None if time is None else _times(header, rows, labels[-1], decimal, ordered)
+    levels = {name: _levels(header, rows, p, decimal) for name, p in zip(factors, labels, strict=False)}
+    return DataTable(path, rows.lines, dict(zip(columns, rows.numbers, strict=True)), times, levels)
 
 
 def _key(heading: str) -> str:
@@ -100,9 +104,37 @@ def _times(header: Header, rows: DataRows, position: int, decimal: str | None, o
         if label.lower() in MISSING:
             raise ValueError(f"{place(index)}: {label!r} is not a time")
     if 2 * sum(map(is_number, labels[:99])) > len(labels[:99]):
-        numbers = parse_numbers(labels, header.delimiter, decimal, place)
-        whole = ((numbers == numbers.round()) & (np.abs(numbers) < 2**53)).all()
-        labels = (numbers.astype(int) if whole else numbers).tolist()
+        labels = _whole_if_all(parse_numbers(labels, header.delimiter, decimal, place))
     if not ordered:
         require_rising(labels, place)
     return labels
+
+
+def _levels(header: Header, rows: DataRows, position: int, decimal: str | None) -> list[Any]:
+    """Numbers if all are, or else text. Two spellings that may be one level are refused."""
+    cells = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in rows.texts[position]]
+    texts = [text for text in dict.fromkeys(cells) if text.lower() not in MISSING]
+
+    def place(index: int) -> str:
+        return header.place(rows.lines[cells.index(texts[index])], position)
+
+    levels: list[Any] = texts
+    # A longer number is an identifier, whose last digits a float would lose.
+    if texts and all(is_number(text) and len(text) < 16 for text in texts):
+        levels = _whole_if_all(parse_numbers(texts, header.delimiter, decimal, place))
+    first: dict[Any, str] = {}
+    for index, (text, level) in enumerate(zip(texts, levels, strict=True)):
+        plain = unicodedata.normalize("NFKC", text).rstrip(".\0")
+        # Single letters often are codes that differ by case.
+        key = level if levels is not texts else plain.casefold() if len(plain) > 1 else plain
+        if first.setdefault(key, text) != text:
+            raise ValueError(
+                f"{place(index)}: {text!r} and {first[key]!r} may be one level or two; "
+                "spell them alike, or relabel one"
+            )
+    return list(map(dict(zip(texts, levels, strict=True)).get, cells))
+
+
+def _whole_if_all(numbers: Array) -> list[Any]:
+    whole = ((numbers == numbers.round()) & (np.abs(numbers) < 2**53)).all()
+    return list((numbers.astype(int) if whole else numbers).tolist())

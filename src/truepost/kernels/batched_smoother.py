@@ -1,15 +1,18 @@
 """One trajectory smoothed at many noise scales side by side. The last axis of each array runs over them.
 
-    x[k] = A[k] x[k-1] + u[k] + q G[k]ᵀ e[k],    y[k] = C[k] x[k] + r noise_sd[k] v[k],    e, v ~ N(0, I).
+    x[k] = A[k] x[k-1] + u[k] + G[k]ᵀ q[k] e[k],    y[k] = C[k] x[k] + r[k] v[k],    e, v ~ N(0, I).
+
+q and r are diagonal: they hold an sd for each row of G, and for each series.
 
 It is the square-root information filter (Bierman, Factorization Methods for Discrete Sequential Estimation,
 1977), run backwards. With ‖S x[k] - b‖² the information in y[k:], Givens rotations reduce
 
     [ I       0     0       ]        [ R  W   a  ]
-    [ q S Gᵀ  S A   b - S u ]   to   [ 0  S'  b' ]
+    [ S Gᵀ q  S A   b - S u ]   to   [ 0  S'  b' ]
 
 so that R e[k] + W x[k-1] - a = w[k] is N(0, I) given all the data, and S', b' are the information on x[k-1].
-Neither A nor G is inverted, so both may be singular. Each noise_sd must be positive.
+Neither A nor G is inverted, so both may be singular. Each r must be positive. A flat start has
+G[0] = I, and lacks the rows [I 0 0] that are the prior of e[0].
 """
 
 import math
@@ -22,7 +25,7 @@ from truepost.layout import Array
 
 
 class ScaledModel(NamedTuple):
-    """Each stack's last entry serves all later steps. At k = 0, u and G are the prior of x[0], and q is 1."""
+    """Each stack's last entry serves all later steps. At k = 0, u and G are the prior of x[0]."""
 
     A: Array
     u: Array
@@ -30,11 +33,11 @@ class ScaledModel(NamedTuple):
     is_noisy: np.ndarray  # which rows of G are not zero
     y: Array
     C: Array
-    noise_sd: Array
+    is_flat: bool
 
 
 class Conditionals(NamedTuple):
-    """The posteriors, as x[k] = F[k] x[k-1] + c[k] + B[k] w[k], with B = q Gᵀ R⁻¹."""
+    """The posteriors, as x[k] = F[k] x[k-1] + c[k] + B[k] w[k], with B = Gᵀ q R⁻¹."""
 
     F: Array
     c: Array
@@ -45,17 +48,25 @@ class Conditionals(NamedTuple):
 
 
 def log_evidence(model: ScaledModel, q: Array, r: Array) -> Array:
-    return _backward(model, r, _empty_chain(0, model.A.shape[-1], q))
+    """q is (len(G), n, lanes), and r is (1 or T, m, lanes). A flat start counts as a density of 1."""
+    return _log_constant(model, r) + _backward(model, 1 / r, _empty_chain(0, model.A.shape[-1], q))
 
 
 def chain(model: ScaledModel, q: Array, r: Array) -> Conditionals:
     found = _empty_chain(len(model.y), model.A.shape[-1], q)
-    return found._replace(log_evidence=_backward(model, r, found))
+    return found._replace(log_evidence=_log_constant(model, r) + _backward(model, 1 / r, found))
+
+
+def _log_constant(model: ScaledModel, r: Array) -> Array:
+    seen = ~np.isnan(model.y)
+    counts = seen if len(r) > 1 else seen.sum(0)[None]
+    log_root = math.log(2 * math.pi) / 2
+    return model.is_flat * model.A.shape[-1] * log_root - np.tensordot(counts, log_root + np.log(r))
 
 
 def _empty_chain(steps: int, n: int, q: Array) -> Conditionals:
-    F, B, R = np.zeros((3, steps, n, n, len(q)))
-    return Conditionals(F, np.empty((steps, n, len(q))), B, R, q, q)
+    F, B, R = np.zeros((3, steps, n, n, q.shape[-1]))
+    return Conditionals(F, np.empty((steps, n, q.shape[-1])), B, R, q, q[0, 0])
 
 
 @kernel
@@ -74,28 +85,26 @@ def _rotate(work: Array, pivot: int, cos: Array, sin: Array) -> None:
 
 
 @kernel
-def _backward(model: ScaledModel, r: Array, out: Conditionals) -> Array:
-    """Returns log p(y), and fills in the chain unless it is empty.
+def _backward(model: ScaledModel, weights: Array, out: Conditionals) -> Array:
+    """Returns log p(y) but for its constant, and fills in the chain unless it is empty. `weights` is 1 / r.
 
     The columns of `work` are e, x and the right-hand side. Its last row is the one on its way in.
     """
-    n, lanes = model.A.shape[-1], len(r)
+    n, lanes = model.A.shape[-1], weights.shape[-1]
     last = 2 * n
     work, later = np.zeros((last + 1, last + 1, lanes)), np.zeros((n, n + 1, lanes))
-    cos, sin, ones = np.empty(lanes), np.empty(lanes), np.ones(lanes)
+    cos, sin = np.empty(lanes), np.empty(lanes)
     # The determinant is kept as a product for as long as it can be, since a logarithm is slow.
-    logs, product, weight = np.zeros(lanes), np.ones(lanes), 1 / r
-    count, constant = 0, 0.0
+    logs, product = np.zeros(lanes), np.ones(lanes)
     for k in range(len(model.y) - 1, -1, -1):
-        C, noise_sd = model.C[min(k, len(model.C) - 1)], model.noise_sd[min(k, len(model.noise_sd) - 1)]
+        C, weight = model.C[min(k, len(model.C) - 1)], weights[min(k, len(weights) - 1)]
         for i in range(model.y.shape[1]):
             if math.isnan(model.y[k, i]):
                 continue
-            count, constant = count + 1, constant + math.log(math.sqrt(2 * math.pi) * noise_sd[i])
             for j in range(n + 1):
-                entry = (C[i, j] if j < n else model.y[k, i]) / noise_sd[i]
+                entry = C[i, j] if j < n else model.y[k, i]
                 for s in range(lanes):
-                    work[last, n + j, s] = entry * weight[s]
+                    work[last, n + j, s] = entry * weight[i, s]
             for pivot in range(n, last):
                 _rotate(work, pivot, cos, sin)
             for s in range(lanes):
@@ -103,7 +112,7 @@ def _backward(model: ScaledModel, r: Array, out: Conditionals) -> Array:
 
         A, u = model.A[min(k, len(model.A) - 1)], model.u[min(k, len(model.u) - 1)]
         G, is_noisy = model.G[min(k, len(model.G) - 1)], model.is_noisy[min(k, len(model.G) - 1)]
-        q = out.q if k else ones
+        q = out.q[min(k, len(model.G) - 1)]
         for i in range(n):
             for j in range(i, n + 1):
                 for s in range(lanes):
@@ -111,7 +120,7 @@ def _backward(model: ScaledModel, r: Array, out: Conditionals) -> Array:
         work[:] = 0.0
         for i in range(n):
             for s in range(lanes):
-                work[i, i, s] = 1.0
+                work[i, i, s] = 0.0 if model.is_flat and k == 0 else 1.0
         for i in range(n):
             for j in range(last + 1):
                 for s in range(lanes):
@@ -120,7 +129,7 @@ def _backward(model: ScaledModel, r: Array, out: Conditionals) -> Array:
                     entry = G[j, m] if j < n else A[m, j - n] if j < last else -u[m]
                     if entry != 0:
                         for s in range(lanes):
-                            work[last, j, s] += later[i, m, s] * entry * (q[s] if j < n else 1.0)
+                            work[last, j, s] += later[i, m, s] * entry * (q[j, s] if j < n else 1.0)
             for pivot in range(last):
                 if pivot >= n or is_noisy[pivot]:
                     _rotate(work, pivot, cos, sin)
@@ -129,12 +138,12 @@ def _backward(model: ScaledModel, r: Array, out: Conditionals) -> Array:
         for i in range(n):
             for s in range(lanes):
                 product[s] *= work[i, i, s]
-                if product[s] > 1e150:
+                if not 1e-100 < product[s] < 1e150:
                     logs[s], product[s] = logs[s] - math.log(product[s]), 1.0
         if len(out.c):
             _store_step(work, A, u, G, is_noisy, q, out, k)
     for s in range(lanes):
-        logs[s] -= math.log(product[s]) + count * math.log(r[s]) + constant
+        logs[s] -= math.log(product[s])
     return logs
 
 
@@ -142,9 +151,9 @@ def _backward(model: ScaledModel, r: Array, out: Conditionals) -> Array:
 def _store_step(
     work: Array, A: Array, u: Array, G: Array, is_noisy: np.ndarray, q: Array, out: Conditionals, k: int
 ) -> None:
-    """B = q Gᵀ R⁻¹, F = A - B W and c = u + B a."""
+    """B = Gᵀ q R⁻¹, F = A - B W and c = u + B a."""
     F, c, B, R = out.F, out.c, out.B, out.R
-    n, lanes = len(A), len(q)
+    n, lanes = len(A), q.shape[-1]
     for i in range(n):
         for s in range(lanes):
             c[k, i, s] = u[i]
@@ -155,7 +164,7 @@ def _store_step(
             if not is_noisy[j]:
                 continue
             for s in range(lanes):
-                B[k, i, j, s] = q[s] * G[j, i]
+                B[k, i, j, s] = q[j, s] * G[j, i]
             for m in range(j):
                 for s in range(lanes):
                     B[k, i, j, s] -= B[k, i, m, s] * work[m, j, s]

@@ -11,6 +11,8 @@ from scipy.special import expit, log_expit
 
 from truepost.layout import Array
 
+MAX_HYPERPARAMETERS = 6
+
 
 @dataclass(frozen=True)
 class Hyperparameter:

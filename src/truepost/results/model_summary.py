@@ -126,11 +126,16 @@ def _regression_fits(model: Regression, evidence: Evidence) -> tuple[list[FitPan
     if not rows.size:
         return [], ""
     varying = np.flatnonzero((X[rows[0]] != X).any(axis=0, where=~np.isnan(y)[:, None]))
-    shown = rows[_evenly_spaced(len(rows), MAX_POINTS if len(varying) == 1 else MAX_ROWS)]
+    # With the groups' effects, the fit is no single line.
+    groups = model.groups if set(model.gaussian.names) <= set(evidence.moments.layout.names) else ()
+    is_line = len(varying) == 1 and not groups
+    shown = rows[_evenly_spaced(len(rows), MAX_POINTS if is_line else MAX_ROWS)]
     note = (
         f"Shown: {len(shown)} of {len(rows):,} observations, evenly spread." if len(shown) < len(rows) else ""
     )
-    if len(varying) == 1:
+    if model.groups and not groups:
+        note = f"{note} The fit leaves out the groups' effects, which the draws lack.".strip()
+    if is_line:
         j = varying[0]
         grid = np.tile(X[rows[0]], (50, 1))
         grid[:, j] = np.linspace(X[rows, j].min(), X[rows, j].max(), len(grid))
@@ -138,15 +143,16 @@ def _regression_fits(model: Regression, evidence: Evidence) -> tuple[list[FitPan
             "x_label": str(model.coefficients[j]) if model.coefficients else f"X[:, {j}]",
             "x": grid[:, j],
         }
-        return [_panel(axis, "y", _fitted(grid, evidence), X[shown, j], y[shown])], note
+        return [_panel(axis, "y", _fitted({"theta": grid}, evidence), X[shown, j], y[shown])], note
     axis = {"x_label": "observation", "x": shown.astype(float), "discrete": True}
-    return [_panel(axis, "y", _fitted(X[shown], evidence), axis["x"], y[shown])], note
+    design = {"theta": X[shown]} | {group.name: group.columns(shown) for group in groups}
+    return [_panel(axis, "y", _fitted(design, evidence), axis["x"], y[shown])], note
 
 
-def _fitted(X: Array, evidence: Evidence) -> list[Array]:
-    """The exact and the sampled mean and sd of X θ."""
+def _fitted(design: dict[str, Array], evidence: Evidence) -> list[Array]:
+    """The exact and the sampled mean and sd of X θ, where `design` has the columns of X for each variable."""
     moments, covariances = evidence.moments, evidence.covariances
-    theta = np.r_[moments.layout.slices["theta"]]
+    X, theta = np.hstack(list(design.values())), np.r_[tuple(moments.layout.slices[name] for name in design)]
     positions = {index: position for position, index in enumerate(covariances.indices.tolist())}
     held = [positions[index] for index in theta if index in positions]
     columns = []

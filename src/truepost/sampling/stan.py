@@ -30,12 +30,15 @@ CHAINS_AT_A_TIME = 64
 
 
 class StanTarget:
-    """A compiled program with its data. Its parameters are set on their declared scale."""
+    """A compiled program with its data. Its parameters are set on their declared scale.
+
+    `parts` gives the variables that some of its generated vectors join. They take those vectors' places.
+    """
 
     title = "the Stan program"
 
-    def __init__(self, code: str, data: Mapping[str, Any]) -> None:
-        self.executable = executable(code)
+    def __init__(self, code: str, data: Mapping[str, Any], parts: Mapping[str, tuple[Variable, ...]]) -> None:
+        self.executable, self.parts = executable(code), parts
         import stanio
 
         try:
@@ -45,7 +48,8 @@ class StanTarget:
 
     @cached_property
     def variables(self) -> Layout:
-        return self._layout(self._at_random[0][0])
+        own = self._layout(self._at_random[0][0]).variables
+        return Layout(tuple(part for variable in own for part in self.parts.get(variable.name, (variable,))))
 
     @cached_property
     def parameters(self) -> Layout:
@@ -163,7 +167,11 @@ def stan_nuts(target: StanTarget, layout: Layout) -> Runner:
             seconds = time.perf_counter() - began
             rows = fit.draws(inc_warmup=True).swapaxes(0, 1)
         kept, variables = rows[:, WARMUP:], fit.metadata.stan_vars
-        values = {name: np.array(variables[name].extract_reshape(kept), order="C") for name in layout.names}
+        joined = {part.name: name for name, parts in target.parts.items() for part in parts}
+        wanted = dict.fromkeys(joined.get(name, name) for name in layout.names)
+        values = {name: np.array(variables[name].extract_reshape(kept), order="C") for name in wanted}
+        for name, parts in target.parts.items():
+            values |= Layout(parts).split(values.pop(name))
         tree = labelled_draws(layout, values, "cmdstanpy")
         steps, divergent = (fit.column_names.index(name) for name in ("n_leapfrog__", "divergent__"))
         add_statistics(tree, n_steps=kept[..., steps].astype(int), diverging=kept[..., divergent] > 0)

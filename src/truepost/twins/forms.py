@@ -29,7 +29,8 @@ def require_twin(model: object) -> None:
         matrices = rows * (len(model.initial_mean) + series) ** 2
         sizes = {"steps": rows, "steps x (states + series)²": matrices}
     else:
-        sizes = {"coefficients": model.X.shape[-1], "numbers in X": model.X.size}
+        # A group's effect counts as a coefficient.
+        sizes = {"coefficients": model.gaussian.size, "numbers in X": model.y.size * model.gaussian.size}
         if model.noise_cov is not None:  # it is whitened row by row, like a trajectory
             sizes |= {
                 "rows with noise_cov": rows,

@@ -1,5 +1,7 @@
 """The batched smoother against the one that solves a value at a time."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -44,8 +46,25 @@ WITHOUT_NOISE = [
 ]
 
 
+def terms(prefix, *times):
+    return [SD | {"name": f"{prefix}{k}_sd", "times": cov} for k, cov in enumerate(times)]
+
+
+PLAIN = truepost.Trajectory(Y, [[1, 1], [0, 0.5]], SD, [[1, 0.3], [0.7, 1]], SD, initial_cov=None)
+VARYING = np.arange(1, 9)[:, None, None] * np.eye(2)
+FLAT_AND_SUMS = [
+    PLAIN,
+    *(replace(model, initial_cov=None) for model in WITHOUT_NOISE),
+    replace(PLAIN, process_cov=terms("q", [1, 0], [0, 2]), observation_cov=terms("r", [0, 1], [3, 0])),
+    replace(PLAIN, process_cov=terms("q", np.ones((2, 2)), [0, 2]), initial_cov=4),
+    replace(PLAIN, process_cov=[[[2, 1], [1, 3]], *terms("q", VARYING[1:])], observation_cov=[VARYING, SD]),
+    replace(PLAIN, process_cov=[[0, 1], *terms("q", [0, 1])], observation_cov=terms("r", [1, 0], [2, 0])),
+    replace(PLAIN, observation_cov=terms("r", [[2, 1], [1, 3]], [[4, 2], [2, 6]])),
+]
+
+
 @pytest.mark.parametrize(
-    "model", [random_model(np.random.default_rng(seed)) for seed in range(20)] + WITHOUT_NOISE
+    "model", [random_model(np.random.default_rng(seed)) for seed in range(20)] + WITHOUT_NOISE + FLAT_AND_SUMS
 )
 def test_a_batch_equals_one_solve_after_another(model):
     rng = np.random.default_rng(1)
@@ -68,6 +87,35 @@ def test_a_batch_equals_one_solve_after_another(model):
     # Two whitenings differ by a rotation.
     np.testing.assert_allclose((theirs**2).sum(1), (white**2).sum(1), rtol=1e-6)
     np.testing.assert_allclose(batched.logpdf(values, flat), plain.logpdf(values, flat), atol=1e-6)
+
+
+@pytest.mark.parametrize("correlation", [0, 0.5], ids=["in batches", "one by one"])
+def test_a_sum_after_a_flat_start_against_brute_force(correlation):
+    """Generalised least squares for x[0], on a grid of the sd."""
+    y, known = Y[:4], np.array([[1, correlation], [correlation, 0.5]])
+    exact = truepost.solve(truepost.Trajectory(y, 1, 0.3, 1, [known, SD], initial_cov=None))
+    seen, sds = ~np.isnan(y.ravel()), np.linspace(0, 9, 601)
+    walk, X = 0.3 * np.kron(np.minimum.outer(range(4), range(4)), np.eye(2)), np.tile(np.eye(2), (4, 1))[seen]
+    V = (walk + np.kron(np.eye(4), known) + sds[:, None, None] ** 2 * np.eye(8))[:, seen][:, :, seen]
+    P, y = np.linalg.inv(V), y.ravel()[seen]
+    cov = np.linalg.inv(X.T @ P @ X)
+    start = (cov @ X.T @ P) @ y
+    misfits = np.einsum("ki,kij,kj->k", y - start @ X.T, P, y - start @ X.T)
+    weights = np.exp(-(sds**2 + misfits) / 2) * np.sqrt(np.linalg.det(cov) / np.linalg.det(V))
+    weights[0] /= 2
+    weights /= weights.sum()
+    assert exact.log_evidence is None
+    assert exact.mean["observation_sd"] ** 2 + exact.sd["observation_sd"] ** 2 == pytest.approx(
+        weights @ sds**2, rel=1e-5
+    )
+    np.testing.assert_allclose(exact.mean["x"][0], weights @ start, atol=1e-5)
+    total = np.tensordot(weights, cov, 1) + np.cov(start.T, aweights=weights, bias=True)
+    np.testing.assert_allclose(exact.step_cov[0], total, atol=1e-5)
+
+
+def test_seven_unknown_sds_are_refused():
+    with pytest.raises(truepost.NotExactError, match=r"7 sds are unknown .* at most 6"):
+        truepost.solve(replace(PLAIN, process_cov=terms("q", *[1] * 6)))
 
 
 def test_a_model_that_costs_the_batch_its_digits_is_still_right():

@@ -1,5 +1,7 @@
 """Answers that other people's programs computed."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from statsmodels.datasets import nile
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 from trajectories import random_model
 
-from truepost import Trajectory
+from truepost import Trajectory, load
 from truepost.exact.methods import solve_known
 
 
@@ -55,15 +57,47 @@ def test_kfas_with_a_noise_free_sensor(reference):
     assert exact.log_evidence == pytest.approx(-130.0310409, abs=5e-8)
 
 
-@pytest.mark.parametrize(("steps", "n", "m"), [(150, 5, 3), (3000, 4, 2), (40, 19, 25)])
-def test_statsmodels(steps, n, m):
-    model = random_model(1, steps, n, m, varying=True, gaps=0.15)
+def peer_of(model):
+    (steps, m), n = model.y.shape, len(model.initial_mean)
     peer = KalmanSmoother(m, n, n, tolerance=0)
     peer.bind(model.y.copy())
     names = "transition", "state_intercept", "state_cov", "design", "obs_intercept", "obs_cov"
     for name, stack in zip(names, model.stacks, strict=True):
-        peer[name] = np.moveaxis(np.concatenate([stack, stack[-1:]])[:steps], 0, -1)
+        peer[name] = np.moveaxis(
+            np.concatenate([stack, stack[-1:]])[:steps] if len(stack) > 1 else stack, 0, -1
+        ).copy()
     peer["selection"] = np.eye(n)
+    return peer
+
+
+DIFFUSE = {
+    "nile": replace(load("nile"), initial_cov=None),
+    "gas": load("gas").given(slope_sd=0.003, seasonal_sd=0.06, observation_sd=0.04),
+    "gas, read exactly": load("gas").given(slope_sd=0.003, seasonal_sd=0.06, observation_sd=0.0),
+    "with gaps": random_model(1, 40, 4, 2, gaps=0.15, initial_cov=None, observation_cov=[1, 2]),
+}
+
+
+@pytest.mark.parametrize("name", DIFFUSE)
+def test_statsmodels_exact_diffuse_initialisation(name):
+    model, peer = DIFFUSE[name], peer_of(DIFFUSE[name])
+    peer.initialize("diffuse")
+    theirs, exact = peer.smooth(), solve_known(model)
+    sd, first = exact.sd["x"].max(), theirs.nobs_diffuse - 1
+    assert_allclose(exact.mean["x"], theirs.smoothed_state.T, atol=1e-7 * sd, rtol=0)
+    assert_allclose(exact.step_cov, theirs.smoothed_state_cov.T, atol=1e-7 * sd**2, rtol=0)
+    assert np.isnan(exact.filtered.mean[:first]).all()
+    assert_allclose(exact.filtered.mean[first:], theirs.filtered_state.T[first:], atol=1e-7 * sd, rtol=0)
+    assert_allclose(exact.filtered.cov[first:], theirs.filtered_state_cov.T[first:], atol=1e-7 * sd**2)
+    # Durbin and Koopman's diffuse likelihood keeps the prior's factor of 1 / √2π for each state.
+    constant = len(model.initial_mean) * np.log(2 * np.pi) / 2
+    assert exact.log_integral - constant == pytest.approx(theirs.llf_obs.sum(), abs=1e-7)
+
+
+@pytest.mark.parametrize(("steps", "n", "m"), [(150, 5, 3), (3000, 4, 2), (40, 19, 25)])
+def test_statsmodels(steps, n, m):
+    model = random_model(1, steps, n, m, varying=True, gaps=0.15)
+    peer = peer_of(model)
     peer.initialize_known(model.initial_mean.copy(), model.initial_cov.copy())
     theirs, exact = peer.smooth(), solve_known(model)
     assert_allclose(exact.mean["x"], theirs.smoothed_state.T, atol=1e-8)

@@ -8,6 +8,10 @@ from truepost.api.check_model.comparison import Comparison, Names
 from truepost.api.check_model.programs import compare_program, require_small
 from truepost.api.models import PyMCModel, Statement
 from truepost.exact.methods import solve_known
+from truepost.exact.regression.groups import require_identified
+from truepost.exact.trajectory.identification import identify
+from truepost.models.hyperparameter import MAX_HYPERPARAMETERS
+from truepost.models.regression import Regression
 from truepost.results import Result
 from truepost.sampling.stan import StanTarget
 from truepost.twins.stan.program import StanProgram
@@ -28,8 +32,9 @@ def check_model(
     model
         The same model, stated as a `Regression` or a `Trajectory`.
     names
-        Maps "theta", "x" or an unknown sd to your name for it, or to a list of variables to join on their
-        last axis: {"theta": ["intercept", "slopes"]}. By default they are matched by name, and else by shape.
+        Maps "theta", "x", a group's effects or an unknown sd to your name for it, or to a list of variables
+        to join on their last axis: {"theta": ["intercept", "slopes"]}. By default they are matched by name,
+        and else by shape.
 
     Returns
     -------
@@ -52,15 +57,25 @@ def check_model(
             "check_model takes a pm.Model, a NumPyro model or a truepost.StanProgram, and then a Regression "
             f"or a Trajectory; got {type(pm_model).__name__} and {type(model).__name__}"
         )
+    # A statement with no posterior is bad input, and no fault of the user's model.
     if not model.unknowns:
-        solve_known(model)  # A statement with no posterior is bad input, and no fault of the user's model.
+        solve_known(model)
+    elif isinstance(model, Regression):
+        require_identified(model)
+    elif model.initial_cov is None:
+        identify(model)
+    if len(model.unknowns) > MAX_HYPERPARAMETERS:
+        raise ValueError(
+            f"{model.name} has {len(model.unknowns)} unknown sds, past the limit of {MAX_HYPERPARAMETERS}"
+        )
     if is_pymc:
         from truepost.api.check_model.pymc import compare_pymc
 
         return as_result(compare_pymc(pm_model, model, names or {}), model)
-    require_small(model.name, model.layout.variables[0].size)
+    require_small(model.name, model.gaussian.size)
     if isinstance(pm_model, StanProgram):
-        return as_result(compare_program(StanTarget(pm_model.code, pm_model.data), model, names or {}), model)
+        program = StanTarget(pm_model.code, pm_model.data, pm_model.parts)
+        return as_result(compare_program(program, model, names or {}), model)
     assert callable(pm_model)
     return as_result(_compare_numpyro(pm_model, model, names or {}), model)
 

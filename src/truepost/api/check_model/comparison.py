@@ -10,6 +10,8 @@ import numpy as np
 from truepost.api.models import Statement
 from truepost.exact.hyperparameters.priors import log_prior
 from truepost.exact.hyperparameters.regression import RegressionConditional
+from truepost.exact.regression.groups import GroupedPosterior
+from truepost.exact.trajectory.posterior import TrajectoryPosterior
 from truepost.layout import Array
 from truepost.models.regression import Regression
 from truepost.posterior.base import Posterior
@@ -20,7 +22,18 @@ type Names = Mapping[str, str | Sequence[str]]
 # Where rounding alone may move the posteriors by more sds than this, their agreement shows nothing.
 MAX_TOLERANCE = 0.1
 # On a log or logit scale: where the hyperparameters are fixed, around the mode, and the search's steps to it.
-MOVES = np.array([(0.0, 0.0), (-1.3, 0.4), (0.9, -0.7), (0.3, 1.1)])
+MOVES = np.array(
+    [
+        (0.0, 0.0, 0.0, 0.0, 0.0, 0.0),
+        (-1.3, 0.4, 0.8, -0.5, 1.0, -0.2),
+        (0.9, -0.7, 0.3, 1.2, -0.4, -1.0),
+        (0.3, 1.1, -1.0, 0.6, -0.9, 0.5),
+        (-0.5, -1.2, -0.6, -0.2, 0.4, 1.1),
+        (1.2, 0.7, 1.1, -1.1, 0.2, 0.8),
+        (-0.8, 0.2, -0.3, 0.9, 1.3, -0.7),
+        (0.6, -0.4, -1.3, -0.8, -1.2, -1.3),
+    ]
+)
 STRIDES = (16, 8, 4, 2, 1)
 MIN_GAIN = 10.0
 
@@ -74,11 +87,13 @@ def near_the_mode(log_density: Callable[[Array], Array], count: int) -> Array:
 
 
 def log_joint(model: Statement, given: Posterior, sds: Array) -> float:
-    """log p(y, sds), up to a constant where the coefficients' prior is flat."""
+    """log p(y, sds), up to a constant where the prior of the coefficients or of the start is flat."""
     if not model.unknowns:
         return given.log_evidence or 0.0
     prior = log_prior(tuple(model.unknowns.values()), sds[None])[0]
+    if isinstance(given, TrajectoryPosterior | GroupedPosterior):
+        return prior + given.log_integral
     if given.log_evidence is not None:
         return prior + given.log_evidence
-    assert isinstance(model, Regression)  # A trajectory's prior is never flat.
+    assert isinstance(model, Regression)
     return prior + RegressionConditional(model).log_integrals(sds[None])[0]

@@ -1,6 +1,7 @@
 """Which variables of a NumPyro model or a Stan program may stand for those of a statement."""
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def sd_matches(named: dict[str, tuple[str, ...]], unknowns: list[str], program: 
     """Every choice of entries that could be the unknown sds."""
     if not unknowns:
         return [Sds(program, [], [], [])]
-    scales = Scales(program)
+    scales = Scales(program, len(unknowns))
     options = [
         _entries(program.variables, named[name]).tolist() if name in named else scales.positive
         for name in unknowns
@@ -38,14 +39,21 @@ def sd_matches(named: dict[str, tuple[str, ...]], unknowns: list[str], program: 
 
 
 def variable_matches(
-    named: dict[str, tuple[str, ...]], target: Variable, sds: Sds
-) -> dict[tuple[str, ...], Indices]:
-    """Every list of variables that could be "theta" or "x", with where its entries lie among them all."""
+    named: dict[str, tuple[str, ...]], wanted: Layout, sds: Sds
+) -> Iterator[tuple[dict[str, list[str]], Indices]]:
+    """Every choice of variables for the Gaussian ones, with where their entries lie among them all."""
+    for choice in itertools.product(*(_options(named, target, sds).items() for target in wanted.variables)):
+        names = {name: list(parts) for name, (parts, _) in zip(wanted.names, choice, strict=True)}
+        yield names, np.concatenate([entries for _, entries in choice])
+
+
+def _options(named: dict[str, tuple[str, ...]], target: Variable, sds: Sds) -> dict[tuple[str, ...], Indices]:
+    """Every list of variables that could be the target."""
     program = sds.program
     layout, labels = program.variables, target.coords.get(target.dims[-1] or "", ())
     if target.name in named:
         options = [named[target.name]]
-    elif labels and set(labels) <= set(layout.names):
+    elif target.name in ("theta", "x") and labels and set(labels) <= set(layout.names):
         options = [tuple(labels)]
     else:
         free = [name for name, part in program.parameters.slices.items() if part.start not in sds.drivers]

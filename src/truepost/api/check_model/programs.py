@@ -116,7 +116,6 @@ def compare_program(program: Program, model: Statement, names: Names) -> Compari
         )
         return single("inconclusive", "constraint", message)
 
-    target = model.layout.variables[0]
     outcomes: list[tuple[Comparison, Mapping[str, object]]] = []
     for sds in sd_matches(named, list(model.unknowns), program):
         taken = dict(zip(model.unknowns, map(program.variables.label, sds.entries), strict=True))
@@ -125,10 +124,10 @@ def compare_program(program: Program, model: Statement, names: Names) -> Compari
         if isinstance(conditionals, Comparison):
             outcomes.append((conditionals, taken))
             continue
-        for parts, entries in variable_matches(named, target, sds).items():
+        for parts, entries in variable_matches(named, model.gaussian, sds):
             if (found := _judge(conditionals, entries, sds, model)).verdict == "pass":
                 return found
-            outcomes.append((found, {target.name: list(parts), **taken}))
+            outcomes.append((found, parts | taken))
     if not outcomes:
         return single(
             "fail",

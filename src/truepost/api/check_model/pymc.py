@@ -1,5 +1,6 @@
 """Holds a `pm.Model` against a `Regression` or `Trajectory`, by solving it."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -67,7 +68,8 @@ def _compare(parsed: ParsedModel, model: Statement, named: dict[str, tuple[str, 
             f"the PyMC model is Gaussian {condition}, but {model.name} has {unknown} unknown",
         )
     typical = parsed.at(parsed.typical)
-    if lost := [name for name in named.get(model.layout.names[0], ()) if name not in typical.layout.names]:
+    chosen = (part for name in model.gaussian.names for part in named.get(name, ()))
+    if lost := [name for name in chosen if name not in typical.layout.names]:
         return single(
             "fail", "not Gaussian", f"{lost[0]} is not affine in the PyMC model's Gaussian variables"
         )
@@ -87,14 +89,14 @@ def _compare(parsed: ParsedModel, model: Statement, named: dict[str, tuple[str, 
         return single("inconclusive", "rounding", f"the PyMC model cannot be solved in float64: {refusal}")
 
     failures = {}
-    for match in matches(named, model.layout, parsed):
+    for match in matches(named, model.gaussian, list(model.unknowns), parsed):
         failures[match] = found = _support_fault(match, model) or _judge(match, conditionals, model)
         if found.verdict != "fail":
             return found
     match, found = min(failures.items(), key=lambda failure: failure[1].distance)
     if set(named) == set(model.layout.names):
         return found
-    taken = dict(zip(model.layout.names, [list(match.parts), *match.sd_names], strict=True))
+    taken = dict(zip(model.layout.names, [*map(list, match.parts), *match.sd_names], strict=True))
     return replace(found, findings=(*found.findings, names_note(taken)))
 
 
@@ -111,7 +113,7 @@ def _conditional(parsed: ParsedModel, solver: Solver, values: Array) -> _Conditi
 
 def _judge(match: Match, conditionals: list[_Conditional], model: Statement) -> Comparison:
     """The Gaussians must agree at each value of the sds, and their log integrals differ by one constant."""
-    indices = match.indices(conditionals[0].posterior.layout, model.layout.variables[0])
+    indices = match.indices(conditionals[0].posterior.layout, model.gaussian)
     gaps, places, allowed_gap, worst_tolerance = [], [], 0.0, 0.0
     for theirs in conditionals:
         sds = match.sds(theirs.values)
@@ -143,7 +145,7 @@ def _judge(match: Match, conditionals: list[_Conditional], model: Statement) -> 
             f"all that, and the prior, at {len(conditionals)} values of {' and '.join(model.unknowns)}"
         )
     found_pass = Comparison("pass", ())
-    if exact.log_evidence is not None and all(prior.family != "flat" for prior in model.unknowns.values()):
+    if model.is_proper:
         tested.append("the evidence")
         if abs(gaps[0]) > allowed_gap:
             message = (
@@ -151,7 +153,7 @@ def _judge(match: Match, conditionals: list[_Conditional], model: Statement) -> 
                 "as when a Potential lacks its normaliser; that matters only to the evidence"
             )
             found_pass = single("pass", "constant", message)
-    compared = {*match.parts, *match.sd_names}
+    compared = {*itertools.chain(*match.parts), *match.sd_names}
     others = [name for name in match.parsed.layout.names if name not in compared]
     untested = (f"the PyMC model's other variables, {', '.join(others)}",) if others else ()
     return replace(found_pass, coverage=Coverage(model.layout.names, tested=tuple(tested), untested=untested))

@@ -7,7 +7,7 @@ import numpy as np
 from truepost.layout import Array, Layout
 from truepost.sampling.program import Program
 
-# The sds are looked for among variables of at most this size, and so are the parameters behind them.
+# The sds and their parameters are looked for among variables of at most this size, or of the sds' number.
 MAX_SIZE = 2
 NUDGE = 1e-7
 # Newton's steps are at most this long, and are halved so many times in search of a better point.
@@ -78,18 +78,18 @@ class Sds:
 class Scales:
     """Finds which of a program's variables could be sds, by nudging and negating each small parameter."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, count: int) -> None:
         def values(index: int, factor: float) -> Array | None:
             point = program.start.copy()
             point[index] *= factor
             at = program.evaluate(point[None])
             return at.values[0] if at else None
 
-        self.program, start, small = program, values(0, 1), _small_entries(program.parameters)
+        self.program, start, small = program, values(0, 1), _small_entries(program.parameters, count)
         self.moves = {index: np.asarray(values(index, 1 + NUDGE) != start) for index in small}
         self.negated = {index: values(index, -1) for index in small}
         lowest = np.min([row for row in (start, *self.negated.values()) if row is not None], axis=0)
-        self.positive = [entry for entry in _small_entries(program.variables) if lowest[entry] > 0]
+        self.positive = [entry for entry in _small_entries(program.variables, count) if lowest[entry] > 0]
 
     def as_sds(self, entries: list[int]) -> Sds | None:
         """None unless these entries are positive, and depend on as many small parameters."""
@@ -99,6 +99,6 @@ class Scales:
         return Sds(self.program, entries, drivers, [self.negated[index] is None for index in drivers])
 
 
-def _small_entries(layout: Layout) -> list[int]:
-    small = [layout.slices[variable.name] for variable in layout.variables if variable.size <= MAX_SIZE]
+def _small_entries(layout: Layout, count: int) -> list[int]:
+    small = [layout.slices[v.name] for v in layout.variables if v.size <= max(MAX_SIZE, count)]
     return [index for part in small for index in range(part.start, part.stop)]

@@ -50,7 +50,7 @@ def solve_conjugate(model: Regression, *, recursive: bool) -> "NormalInverseGamm
             "and must pass 1. It needs more data, or a prior with a larger shape"
         )
     gammas = math.lgamma(shape) - shape * math.log(scale) - math.lgamma(a) + a * math.log(b)
-    evidence = gammas - solution.log_det - count * math.log(2 * math.pi) / 2
+    evidence = gammas - solution.log_det + Observations.of(model).log_constant
     unit = Gaussian.from_factor(solution.fit.mean, solution.fit.factor / sd, solution.whitener * sd)
     return NormalInverseGamma(model.layout, unit, shape, scale, None if is_flat else evidence)
 
@@ -59,9 +59,10 @@ def textbook_conjugate(model: Regression) -> "NormalInverseGamma":
     """By the equations as the books print them, refused unless they agree with `solve_conjugate`."""
     default, prior = solve_conjugate(model, recursive=False), model.unknowns["noise_sd"].parameters
     data = Observations.of(model)
-    seen = ~np.isnan(data.y)
-    arguments = data.X[seen], data.y[seen], model.prior_mean, model.prior_cov, prior["shape"], prior["scale"]
+    rows = data.rows()[~np.isnan(data.y)]
+    arguments = rows[:, :-1], rows[:, -1], model.prior_mean, model.prior_cov, prior["shape"], prior["scale"]
     mean, cov, shape, scale, evidence = evaluated(textbook.conjugate_regression, *arguments)
+    evidence += data.log_constant + len(rows) * math.log(2 * math.pi) / 2  # the weights' Jacobian
     confirm(mean, scale / (shape - 1) * cov, default.unit.flat_mean, default.cov()[:-1, :-1])
     confirm_evidence(evidence, default.log_evidence)
     known = None if model.prior_cov is None else evidence

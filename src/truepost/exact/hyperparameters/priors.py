@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from truepost.errors import NotExactError
 from truepost.exact.hyperparameters.density import ConditionalGaussian, MarginalDensity
 from truepost.layout import Array
-from truepost.models.hyperparameter import Hyperparameter, HyperVariables
+from truepost.models.hyperparameter import MAX_HYPERPARAMETERS, Hyperparameter, HyperVariables
 from truepost.models.prior import Prior
 
 
@@ -35,6 +36,11 @@ def as_hyperparameter(name: str, prior: Prior, data_scale: float) -> Hyperparame
 def noise_density(
     priors: dict[str, Prior], data_scale: float, conditional: ConditionalGaussian
 ) -> MarginalDensity:
+    if len(priors) > MAX_HYPERPARAMETERS:
+        raise NotExactError(
+            f"{len(priors)} sds are unknown ({', '.join(priors)}), and at most {MAX_HYPERPARAMETERS} can be "
+            "integrated; give the others as numbers"
+        )
     hyperparameters = tuple(as_hyperparameter(name, prior, data_scale) for name, prior in priors.items())
     return MarginalDensity(
         HyperVariables.of_scalars(hyperparameters), partial(log_prior, tuple(priors.values())), conditional

@@ -37,9 +37,7 @@ def solve_regression(model: Regression, method: str | None = None) -> Posterior:
         return solve_conjugate(model, recursive=method == "recursive")
     conditional = RegressionConditional(model)
     density = noise_density(model.unknowns, conditional.data_scale, conditional)
-    posterior = RegressionMixture.of(
-        model.layout, density, proper=model.prior_cov is not None and family != "flat"
-    )
+    posterior = RegressionMixture.of(model.layout, density, proper=model.is_proper)
 
     # The decomposition does not measure its own error, so it is held against a solver that does.
     solution = solve_given(model, posterior.mode[0])
@@ -67,7 +65,7 @@ class RegressionConditional(ConditionalGaussian):
         self._unit, solution, data = _reduced(model)
         self._count, self._rss = Observations.of(model).count, data[-1, -1] ** 2
         self._flat = model.prior_cov is None
-        self._conjugate = model.unknowns["noise_sd"].family == "conjugate"
+        self._conjugate, self._log_constant = model.is_conjugate, Observations.of(model).log_constant
         X, y, centre, prior = data[:-1, :-1], data[:-1, -1], solution.fit.mean, solution.prior
         if self._flat:
             self.basis = Gaussian.from_factor(centre, solution.fit.factor, solution.whitener)
@@ -89,7 +87,9 @@ class RegressionConditional(ConditionalGaussian):
             shrinkage = len(self._s) * (np.log(sd[:, 0]) + LOG_2PI / 2) + self._log_volume
         else:
             shrinkage = -np.log1p(self._s**2 / q).sum(1) / 2
-        return shrinkage - self._count * (LOG_2PI / 2 + np.log(values[:, 0])) - misfit / sd[:, 0] ** 2 / 2
+        return (
+            shrinkage + self._log_constant - self._count * np.log(values[:, 0]) - misfit / sd[:, 0] ** 2 / 2
+        )
 
     def moments(self, values: Array) -> tuple[Array, Array, Array]:
         means, sds = self.z_moments(values)
@@ -156,7 +156,7 @@ def _reduced(model: Regression) -> tuple[float, Solution, Array]:
         )
 
     unit, solution, data = at(1.0)
-    size, residual = np.sqrt(np.nansum(model.y**2)), data[-1, -1]
+    size, residual = np.sqrt(np.nansum((model.y / model.row_sd) ** 2)), data[-1, -1]
     # A residual that is mere rounding is a perfect fit, and would otherwise pass for a tiny noise.
     if residual <= 16 * np.finfo(float).eps * size:
         data[-1, -1] = 0.0

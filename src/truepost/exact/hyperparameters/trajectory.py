@@ -1,6 +1,6 @@
-"""A trajectory whose process sd, observation sd or both are unknown."""
+"""A trajectory whose noises have unknown sds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,12 +11,14 @@ from truepost.exact.hyperparameters.mixture import Mixture
 from truepost.exact.hyperparameters.modes import DivergenceError
 from truepost.exact.hyperparameters.priors import noise_density
 from truepost.exact.methods import solve_known
+from truepost.exact.trajectory.identification import identify
+from truepost.exact.trajectory.posterior import TrajectoryPosterior
 from truepost.kernels import batched_smoother
 from truepost.kernels.batched_smoother import Conditionals, ScaledModel
 from truepost.kernels.decorrelate import decorrelate
 from truepost.layout import Array, Indices
 from truepost.linalg import cholesky_factor, factor_inverse
-from truepost.models.trajectory import Trajectory
+from truepost.models.trajectory import ScaledCovariance, Trajectory
 from truepost.posterior.base import Posterior, white_logpdf
 
 # How closely the batched smoother must agree with the one that measures its error, in posterior sds.
@@ -25,6 +27,8 @@ AGREEMENT = 1e-6
 MAX_LANES = 128
 # The sd that stands for none. Rotations are not harmed by rows of such unlike sizes.
 NO_NOISE = 1e-60
+# A term's share of a variance or a covariance below this is rounding.
+NO_SHARE = 1e-12
 
 
 def solve_trajectory(model: Trajectory, method: str | None = None) -> "TrajectoryMixture":
@@ -32,7 +36,9 @@ def solve_trajectory(model: Trajectory, method: str | None = None) -> "Trajector
     method = None if method == "quadrature" else method
     seen = model.y[~np.isnan(model.y)]
     density = partial(noise_density, model.unknowns, float(seen.std()) if len(seen) else 0.0)
-    proper = all(prior.family != "flat" for prior in model.unknowns.values())
+    proper = model.is_proper
+    if model.initial_cov is None:
+        identify(model)
     plain = density(ConditionalGaussian(partial(_solve_given, model, method)))
     typical = plain.constrain(plain.typical)
     if method is not None:
@@ -78,7 +84,7 @@ class TrajectoryConditional(ConditionalGaussian):
 
     def __init__(self, model: Trajectory, typical: Array) -> None:
         super().__init__(partial(_solve_given, model, None))
-        self._scaled, self._names = _scaled(model), tuple(model.unknowns)
+        self._scaled, self._q_variances, self._r_variances = _scaled(model, typical)
         self._steps, self._n = len(model.y), len(model.initial_mean)
         self._size = self._steps * self._n
         self._stack_index = np.arange(self._steps).clip(max=len(self._scaled.G) - 1)
@@ -93,7 +99,8 @@ class TrajectoryConditional(ConditionalGaussian):
             raise NotExactError("the two solvers differ on the posterior's rank")
 
     def log_integrals(self, values: Array) -> Array:
-        parts = (values[part] for part in batches(len(values), self._n**2, MAX_LANES))
+        entries = self._n**2 + self._q_variances[..., 0].size + self._r_variances[..., 0].size
+        parts = (values[part] for part in batches(len(values), entries, MAX_LANES))
         return np.concatenate(
             [batched_smoother.log_evidence(self._scaled, *self._sds(part)) for part in parts]
         )
@@ -111,7 +118,7 @@ class TrajectoryConditional(ConditionalGaussian):
         """Cov(x[k], x[j]) = F[k] Cov(x[k-1], x[j]), for j < k."""
         n, lower = self._n, np.zeros((self._size, self._size))
         for part, chain in self._chains(values):
-            P, with_past = batched_smoother.step_covs(chain), np.empty((n, 0, len(chain.q)))
+            P, with_past = batched_smoother.step_covs(chain), np.empty((n, 0, chain.c.shape[-1]))
             for k in range(self._steps):
                 with_past = np.concatenate([np.einsum("ijl,jpl->ipl", chain.F[k], with_past), P[k]], axis=1)
                 lower[k * n : (k + 1) * n, : (k + 1) * n] += with_past @ weights[part]
@@ -157,16 +164,16 @@ class TrajectoryConditional(ConditionalGaussian):
         return np.concatenate(logs) + at_mean - self._log_det(self._example_chain)
 
     def _white(self, chain: Conditionals, flat: Array) -> Array:
-        """w[k] = R[k] G[k]⁺ (x[k] - F[k] x[k-1] - c[k]) / q"""
+        """w[k] = R[k] q[k]⁻¹ G[k]⁺ (x[k] - F[k] x[k-1] - c[k])"""
         x = np.ascontiguousarray(flat.T).reshape(chain.c.shape)
         noise = x - chain.c
-        noise[1:] = (noise[1:] - np.einsum("kijl,kjl->kil", chain.F[1:], x[:-1])) / chain.q
-        return np.einsum("kijl,kjl->kil", chain.R, self._G_inverses.mT @ noise)[self._is_noisy].T
+        noise[1:] -= np.einsum("kijl,kjl->kil", chain.F[1:], x[:-1])
+        e = self._G_inverses.mT @ noise / chain.q[self._stack_index]
+        return np.einsum("kijl,kjl->kil", chain.R, e)[self._is_noisy].T
 
     def _log_det(self, chain: Conditionals) -> Array:
         """Of the map from x to w, but for a term that no sd changes."""
-        pivots = np.einsum("kiil->kil", chain.R)[self._is_noisy]
-        return np.log(pivots).sum(0) - self._is_noisy[1:].sum() * np.log(chain.q)
+        return np.log((np.einsum("kiil->kil", chain.R) / chain.q[self._stack_index])[self._is_noisy]).sum(0)
 
     @cached_property
     def _G_inverses(self) -> Array:
@@ -181,23 +188,72 @@ class TrajectoryConditional(ConditionalGaussian):
             yield part, chain
 
     def _sds(self, values: Array) -> tuple[Array, Array]:
-        """q and r, which are 1 for a noise that is known."""
-        named, ones = dict(zip(self._names, values.T.copy(), strict=True)), np.ones(len(values))
-        return named.get("process_sd", ones), named.get("observation_sd", ones)
+        """q and r."""
+        squares = np.vstack([np.ones(len(values)), values.T**2])
+        return np.sqrt(self._q_variances @ squares), np.sqrt(self._r_variances @ squares)
 
 
 def _solve_given(model: Trajectory, method: str | None, value: Array) -> Posterior:
-    return solve_known(model.given(**dict(zip(model.unknowns, value, strict=True))), method)
+    given = solve_known(model.given(**dict(zip(model.unknowns, value, strict=True))), method)
+    assert isinstance(given, TrajectoryPosterior)
+    given.log_evidence = given.log_integral  # It weighs the sds even after a flat start.
+    return given
 
 
-def _scaled(model: Trajectory) -> ScaledModel:
-    A, u, Q, C, d, R = model.stacks
+def _scaled(model: Trajectory, typical: Array) -> tuple[ScaledModel, Array, Array]:
+    """The model in noises that are independent at all values of the sds, and those noises' variances.
+
+    Each variance is a row that multiplies [1, sd₁², sd₂², …]. `NotExactError` if the noises that are
+    independent at the typical sds do not stay so.
+    """
+    sds, n = dict(zip(model.unknowns, typical, strict=True)), len(model.initial_mean)
+    A, u, Q, C, d, R = model.given(**sds).stacks
+    G, terms = cholesky_factor(Q), model.process_terms
+    if len(terms) > 1 and np.count_nonzero(Q) > np.count_nonzero(Q.diagonal(0, 1, 2)):
+        # Whitened terms that commute have the eigenvectors of any generic combination.
+        W, rank = factor_inverse(G), G.any(2).sum(1)
+        mix = sum((k + 2) ** 0.5 * sds.get(t.name or "", 1.0) ** 2 * t.times for k, t in enumerate(terms))
+        G = np.linalg.eigh(W.mT @ mix @ W)[1].mT @ G * (np.arange(n) >= n - rank[:, None])[..., None]
+    W = factor_inverse(G)
+    q = _variances(terms, lambda times: W.mT @ times @ W, G.any(2), sds)
+
     y, C, noise_sd = decorrelate(model.y - d, C, R)
-    noise_sd = np.where(noise_sd > 0, noise_sd, NO_NOISE)
-    A, u = np.concatenate([np.zeros((1, *A.shape[1:])), A]), np.vstack([model.initial_mean, u])
-    G = np.concatenate([cholesky_factor(model.initial_cov)[None], cholesky_factor(Q)])
+    is_noisy = (noise_sd > 0) & (~np.isnan(y) if len(noise_sd) > 1 else True)
+    weights = np.divide(1, noise_sd, out=np.zeros(is_noisy.shape), where=is_noisy)[..., None]
+
+    def whitened(times: Array) -> Array:
+        for _ in range(2):
+            times = (weights * decorrelate(model.y, times, R)[1]).mT
+        return times
+
+    r = _variances(model.observation_terms, whitened, is_noisy, sds)
+    r = r * np.where(noise_sd > 0, noise_sd, NO_NOISE)[..., None] ** 2
+
+    start = np.eye(n) if model.initial_cov is None else cholesky_factor(model.initial_cov)
+    A, u = np.concatenate([np.zeros((1, n, n)), A]), np.vstack([model.initial_mean, u])
+    G, q = np.concatenate([start[None], G]), np.concatenate([np.eye(1, 1 + len(sds)).repeat(n, 0)[None], q])
     # Copies give every model's arrays one type, since a kernel is compiled anew for each.
-    return ScaledModel(*(np.array(a, order="C") for a in (A, u, G, G.any(2), y, C, noise_sd)))
+    A, u, G, y, C = (np.array(a, order="C") for a in (A, u, G, y, C))
+    return ScaledModel(A, u, G, G.any(2), y, C, model.initial_cov is None), q, r
+
+
+def _variances(
+    terms: tuple[ScaledCovariance, ...],
+    whitened: Callable[[Array], Array],
+    is_noisy: np.ndarray,
+    sds: dict[str, float],
+) -> Array:
+    """(steps, noises, 1 + sds), of noises that are white at `sds`. One that is not `is_noisy` gets 1."""
+    variances = np.zeros((*is_noisy.shape, 1 + len(sds)))
+    for term in terms:
+        square, share = sds.get(term.name or "", 1.0) ** 2, np.ones(is_noisy.shape)
+        if len(terms) > 1:
+            cov = square * whitened(term.times)
+            if np.abs(np.triu(cov, 1)).max(initial=0) > NO_SHARE:
+                raise NotExactError("the noises' correlations change with the sds")
+            share = cov.diagonal(0, 1, 2)
+        variances[..., [None, *sds].index(term.name)] += share * (share > NO_SHARE) / square
+    return np.where(is_noisy[..., None], variances, np.eye(1, 1 + len(sds)))
 
 
 def _disagreement(posterior: TrajectoryMixture) -> float:

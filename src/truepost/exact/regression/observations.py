@@ -35,10 +35,9 @@ class Observations:
 
     @staticmethod
     def of(model: Regression) -> "Observations":
-        """Under an unknown noise, the sd is 1."""
+        """An unknown noise_sd stands at 1."""
         if model.noise_cov is None:
-            sd = np.asarray(1.0 if model.unknowns else model.noise_sd)
-            return _of_model.setdefault(model, Observations.flattened(model.X, model.y, sd))
+            return _of_model.setdefault(model, Observations.flattened(model.X, model.y, model.row_sd))
         X = model.X.reshape(-1, model.X.shape[-1])
         cov = model.noise_cov.reshape(-1, *model.noise_cov.shape[-2:])
         return _of_model.setdefault(model, Observations(X, model.y.ravel(), cov))

@@ -9,6 +9,7 @@ import numpy as np
 from truepost.exact import textbook
 from truepost.exact.confirmed import confirm, confirm_evidence, evaluated
 from truepost.exact.filtered import FilteredMoments
+from truepost.exact.trajectory.diffuse import DiffusePosterior
 from truepost.exact.trajectory.posterior import TrajectoryPosterior
 from truepost.layout import Array, Indices
 from truepost.models.trajectory import Trajectory
@@ -24,9 +25,9 @@ class TextbookTrajectory(TrajectoryPosterior):
         m, P, self._gains = evaluated(textbook.rts_smoother, A, *filtered[:4])
         m, P, error = confirm(m, P, self._mean, self.step_cov)
         confirm(*filtered[:2], self.filtered.mean, self.filtered.cov)
-        confirm_evidence(filtered[4], self.log_evidence)
+        confirm_evidence(filtered[4], self.log_integral)
         self.flat_mean, self.step_cov, self.lag_cov = m.ravel(), P, self._gains @ P[1:]
-        self.filtered, self.log_evidence = FilteredMoments(*filtered), float(filtered[4])
+        self.filtered, self.log_integral = FilteredMoments(*filtered), float(filtered[4])
         self.error += error
 
     def _dense_cov(self) -> Array:
@@ -42,13 +43,13 @@ class TextbookTrajectory(TrajectoryPosterior):
 
 
 class DenseTrajectory(TrajectoryPosterior):
-    def __init__(self, model: Trajectory, mean: Array, cov: Array, log_evidence: float | Array) -> None:
+    def __init__(self, model: Trajectory, mean: Array, cov: Array, log_integral: float | Array) -> None:
         super().__init__(model)
         self.flat_mean, self._cov, error = confirm(mean, cov, self.flat_mean, super()._dense_cov())
-        confirm_evidence(float(log_evidence), self.log_evidence)
+        confirm_evidence(float(log_integral), self.log_integral)
         entries = np.arange(len(mean)).reshape(len(model.y), -1, 1)
         self.step_cov, self.lag_cov = self._cov[entries, entries.mT], self._cov[entries[:-1], entries[1:].mT]
-        self.log_evidence = float(log_evidence)
+        self.log_integral = float(log_integral)
         self.error += error
 
     def pair_cov(self, first: Indices, second: Indices) -> Array:
@@ -56,3 +57,11 @@ class DenseTrajectory(TrajectoryPosterior):
 
     def _dense_cov(self) -> Array:
         return self._cov.copy()
+
+
+class DenseDiffuse(DenseTrajectory, DiffusePosterior):
+    """The same after a flat start."""
+
+
+def confirmed(model: Trajectory, mean: Array, cov: Array, log_integral: float | Array) -> DenseTrajectory:
+    return (DenseDiffuse if model.initial_cov is None else DenseTrajectory)(model, mean, cov, log_integral)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import block_diag, cho_solve, lapack, solve_triangular
 
 from truepost.exact.confirmed import refusal
-from truepost.exact.trajectory.confirmed import DenseTrajectory
+from truepost.exact.trajectory.confirmed import DenseTrajectory, confirmed
 from truepost.exact.trajectory.lifted import lift
 from truepost.layout import Array
 from truepost.linalg import log_determinant
@@ -26,7 +26,7 @@ def covariance_form(model: Trajectory) -> DenseTrajectory:
     innovation = lifted.y - C @ lifted.mean
     mean = lifted.mean + K @ innovation
     cov = P - K @ C @ P
-    return DenseTrajectory(model, mean, cov, _normal_logpdf(innovation, S))
+    return confirmed(model, mean, cov, _normal_logpdf(innovation, S))
 
 
 @np.errstate(all="ignore")
@@ -37,7 +37,7 @@ def information_form(model: Trajectory) -> DenseTrajectory:
     Q, R = _cholesky("initial_cov or process_cov", lifted.Q), _cholesky("observation_cov", lifted.R)
     precision = _cholesky("the precision", B.T @ _solve(Q, B) + C.T @ _solve(R, C))
     # One Newton step finds the mean, and a second takes off the first one's rounding errors.
-    mean = np.zeros_like(v)
+    mean = np.zeros(len(precision))
     for _ in range(2):
         mean = mean + _solve(precision, B.T @ _solve(Q, v - B @ mean) + C.T @ _solve(R, y - C @ mean))
     cov = _solve(precision, np.eye(len(mean)))
@@ -45,7 +45,7 @@ def information_form(model: Trajectory) -> DenseTrajectory:
     # p(y) = p(x) p(y | x) / p(x | y), at x = mean.
     log_joint = _normal_logpdf(B @ mean - v, Q) + _normal_logpdf(y - C @ mean, R)
     log_posterior = white_logpdf(np.zeros_like(mean)) + log_determinant(precision)
-    return DenseTrajectory(model, mean, cov, log_joint - log_posterior)
+    return confirmed(model, mean, cov, log_joint - log_posterior)
 
 
 @np.errstate(all="ignore")
@@ -54,6 +54,8 @@ def map_form(model: Trajectory) -> DenseTrajectory:
     lifted = lift(model)
     z, H = np.concatenate([lifted.v, lifted.y]), np.vstack([lifted.A_inverse, lifted.C])
     W = block_diag(_cholesky("initial_cov or process_cov", lifted.Q), _cholesky("observation_cov", lifted.R))
+    if len(H) < H.shape[1]:
+        raise refusal("the least-squares system has fewer rows than states")
     orthogonal, U = np.linalg.qr(_whitened(W, H))
     inverse, failed = lapack.dtrtri(U)
     if failed:
@@ -61,7 +63,7 @@ def map_form(model: Trajectory) -> DenseTrajectory:
     mean = inverse @ (orthogonal.T @ _whitened(W, z))
 
     log_posterior = white_logpdf(np.zeros_like(mean)) + log_determinant(U)
-    return DenseTrajectory(model, mean, inverse @ inverse.T, _normal_logpdf(z - H @ mean, W) - log_posterior)
+    return confirmed(model, mean, inverse @ inverse.T, _normal_logpdf(z - H @ mean, W) - log_posterior)
 
 
 def _cholesky(name: str, matrix: Array) -> Array:

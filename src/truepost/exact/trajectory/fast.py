@@ -39,6 +39,7 @@ class StateSpace(NamedTuple):
 
     @staticmethod
     def of(model: Trajectory) -> "StateSpace":
+        assert model.initial_cov is not None
         A, u, Q, C, d, R = model.stacks
         y = model.y - d if np.count_nonzero(d) else model.y
         return StateSpace(model.initial_mean, model.initial_cov, A, u, Q, y, C, R)

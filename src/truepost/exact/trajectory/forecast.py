@@ -1,14 +1,14 @@
 """A trajectory's next steps: the filter, run on over a gap."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from truepost.arrays import as_covariance, as_matrix, as_vector
-from truepost.exact.trajectory.answer import Projection
-from truepost.exact.trajectory.refinement import refined
+from truepost.exact.trajectory.answer import Answer, Projection, Query
 from truepost.layout import Array
 from truepost.models.trajectory import Trajectory
 
@@ -27,7 +27,9 @@ class Forecast:
     observation_cov: Array
 
 
-def forecast(model: Trajectory, steps: int, future: dict[str, Any]) -> Forecast:
+def forecast(
+    model: Trajectory, steps: int, future: dict[str, Any], answer: Callable[[Trajectory, Query], Answer]
+) -> Forecast:
     if operator.index(steps) < 1:
         raise ValueError(f"steps must be at least 1; got {steps}")
     if unknown := future.keys() - _MOTION.keys() - _SENSOR.keys():
@@ -57,7 +59,7 @@ def forecast(model: Trajectory, steps: int, future: dict[str, Any]) -> Forecast:
     longer = Trajectory(y, initial_mean=model.initial_mean, initial_cov=model.initial_cov, **joined)
     both = Projection(np.zeros((steps, n + m, n)), np.zeros((steps, n + m)))
     both.C[:, :n], both.C[:, n:], both.d[:, n:] = np.eye(n), C, d
-    mean, cov, *_ = refined(longer, both)
+    mean, cov, *_ = answer(longer, both)
     return Forecast(mean[:, :n], cov[:, :n, :n], mean[:, n:], cov[:, n:, n:] + R)
 
 

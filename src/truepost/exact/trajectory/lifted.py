@@ -13,7 +13,10 @@ MAX_LIFTED_SIZE = 2000
 
 @dataclass(frozen=True, eq=False)
 class Lifted:
-    """x = A (v + w) with w ~ N(0, Q), and y = C x + N(0, R). y has no gaps, and its offsets are taken off."""
+    """x = A (v + w) with w ~ N(0, Q), and y = C x + N(0, R). y has no gaps, and its offsets are taken off.
+
+    A flat start has no rows in `A_inverse`, `v` and `Q`, and leaves no `mean` or `cov`.
+    """
 
     A: Array
     A_inverse: Array
@@ -50,11 +53,12 @@ def lift(model: Trajectory) -> Lifted:
         inverse[later, now] = -A[k]
     y = (model.y - d).ravel()
     seen = ~np.isnan(y)
+    flat = n * (model.initial_cov is None)
     return Lifted(
         A=lifted,
-        A_inverse=inverse,
-        v=np.append(model.initial_mean, u),
-        Q=_block_diagonal(np.concatenate([model.initial_cov[None], Q])),
+        A_inverse=inverse[flat:],
+        v=np.append(model.initial_mean, u)[flat:],
+        Q=_block_diagonal(Q if model.initial_cov is None else np.concatenate([model.initial_cov[None], Q])),
         y=y[seen],
         C=C[seen],
         R=R[np.ix_(seen, seen)],

@@ -68,6 +68,7 @@ def multiprecision_answer(model: Trajectory, query: Query) -> Answer:
 
 def _scales(model: Trajectory) -> tuple[int, int]:
     """The decimal exponents of the sharpest noise, as it bears on a state, and of the largest number."""
+    assert model.initial_cov is not None
     A, u, Q, C, d, R = model.stacks
     sds = np.sqrt(np.concatenate([cov.diagonal(0, -2, -1).ravel() for cov in (model.initial_cov, Q, R)]))
     largest = max(np.nanmax(np.abs(array), initial=1) for array in (sds, model.initial_mean, u, model.y, d))
@@ -166,6 +167,7 @@ def exactly(array: Array) -> Numbers:
 
 def _steps(model: Trajectory, seen: Mask, convert: Callable[[Array], Numbers]) -> Iterator[Step]:
     """Each factor has as many rows as its covariance has rank, by the rules of the float64 runs."""
+    assert model.initial_cov is not None
     stacks = model.stacks
     A, u, Q, C, d, R = map(convert, stacks)
     G = [_cholesky(cov, rank) for cov, rank in zip(Q, cholesky_factor(stacks.Q).any(-1).sum(-1), strict=True)]

@@ -67,8 +67,13 @@ class TrajectoryPosterior(GaussianPosterior):
         return (U @ F @ L[:-1] * varies[:-1]).mT @ (U @ L[1:] * varies[1:])
 
     @cached_property
-    def log_evidence(self) -> float:
+    def log_integral(self) -> float:
+        """log ∫ p(x, y) dx. A flat start counts as a density of 1."""
         return self._answer.log_evidence
+
+    @cached_property
+    def log_evidence(self) -> float | None:
+        return None if self.model.initial_cov is None else self.log_integral
 
     @cached_property
     def filtered(self) -> FilteredMoments:
@@ -79,6 +84,8 @@ class TrajectoryPosterior(GaussianPosterior):
     @cached_property
     def lifted_prior(self) -> Lifted:
         """The prior of the stacked states as dense matrices: `A`, `mean` and `cov`."""
+        if self.model.initial_cov is None:
+            raise ValueError("with a flat start, the prior of the states has no mean or covariance")
         return lift(self.model)
 
     def cov_between(self, first: int, second: int) -> Array:
@@ -94,7 +101,7 @@ class TrajectoryPosterior(GaussianPosterior):
 
         One that varies has `steps` entries. Those left out stay as in the model, where they must be constant.
         """
-        return forecast(self.model, steps, future)
+        return forecast(self.model, steps, future, refined)
 
     @property
     def rank(self) -> int:
@@ -109,11 +116,20 @@ class TrajectoryPosterior(GaussianPosterior):
         flat[..., fixed] = self.flat_mean[fixed]
         return flat
 
+    def start_loadings(self) -> Array:
+        """(rank, n): x[0] = its mean + white @ this."""
+        return self._whitening.start_loadings()
+
+    def deviations(self, white: Array) -> Array:
+        """`unwhiten` less the mean, whose rounding it is spared."""
+        linear = self._whitening.from_white._replace(add=np.zeros(self._mean.size))
+        return linear.apply(white) * (self.flat_sd > 0)
+
     def flat_logpdf(self, flat: Array) -> Array:
-        return white_logpdf(self.whiten(flat)) - self._log_volume
+        return white_logpdf(self.whiten(flat)) - self.log_volume
 
     @cached_property
-    def _log_volume(self) -> float:
+    def log_volume(self) -> float:
         """Half the log determinant of the covariance. It follows from p(x | y) = p(x, y) / p(y) at zero."""
         model, system = self.model, StateSpace.of(self.model).system()
         sds = np.broadcast_to(system.noise_sd, model.y.shape)[~np.isnan(model.y)]

@@ -72,6 +72,7 @@ def replicated_answer(model: Trajectory, query: Query) -> Answer | None:
 
 def _centred(model: Trajectory, centre: Array) -> StateSpace:
     """The model of x - centre."""
+    assert model.initial_cov is not None
     A, u, Q, C, d, R = model.stacks
     inputs, y = _affine(A, centre[:-1], u, -centre[1:]), _affine(C, -centre, -d, model.y)
     # A residual that overflows must not pass for a gap.

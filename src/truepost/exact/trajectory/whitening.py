@@ -44,6 +44,13 @@ class Whitening:
         maps, reads, writes = (np.ascontiguousarray(a[::-1]) for a in (maps, self._positions, writes))
         return Recurrence(maps, reads, writes, np.zeros(self.rank), self.mean.flatten())
 
+    def start_loadings(self) -> Array:
+        """(rank, n). x[0] deviates from its mean by Σ e[k] H[k] F[k-1] … F[0] L[0]."""
+        products, stride = np.concatenate([self.chain.L[:1], self.chain.F[:-1]]), 1
+        while stride < len(products):  # a running product, in log T passes
+            products[stride:], stride = products[stride:] @ products[:-stride], 2 * stride
+        return (self._rotations @ self.chain.H @ products)[self._positions >= 0]
+
     def log_volume(self) -> float:
         """Half the log determinant of JᵀJ, where J maps the white numbers to the trajectory."""
         F, H, L, n = self.chain.F, self._rotations @ self.chain.H, self.chain.L, self.mean.shape[1]

@@ -10,7 +10,7 @@ from truepost.twins.forms import Parameterisation, require_parameterisation, req
 def to_numpyro(
     model: Regression | Trajectory, parameterisation: Parameterisation = "auto"
 ) -> Callable[[], None]:
-    """The model's twin in NumPyro: a function of no arguments, with the sites "theta" or "x" and any sds.
+    """The model's twin in NumPyro: a function of no arguments, with a site for each of its variables.
 
     It switches JAX to 64 bits, as 32 would lose the posterior of many models.
 

@@ -13,32 +13,38 @@ from truepost.models.prior import Prior
 from truepost.models.regression import Regression
 from truepost.models.trajectory import Trajectory
 from truepost.twins.numpyro.priors import sd_prior
-from truepost.twins.statement import typical_sd
+from truepost.twins.statement import typical_sd, typical_sds
 from truepost.twins.tuned import residual_form
 from truepost.twins.tuned.residuals import split
 
 
 def tuned(model: Regression | Trajectory) -> Callable[[], None]:
-    form, variable = residual_form(model), model.layout.variables[0]
+    form, typical = residual_form(model), typical_sds(model)
     values = _affine(form.values)
     terms = [(term, _affine(term.matrix)) for term in form.terms_by_sd(model.unknowns)]
-    is_innovation = np.isin(np.arange(form.size), form.innovations)
+    table = form.stretch_table(model.unknowns)
 
     def twin() -> None:
         sds = {name: _unknown_sd(name, prior) for name, prior in model.unknowns.items()}
         v = numpyro.sample("z", dist.ImproperUniform(dist.constraints.real_vector, (), (form.size,)))
         log_density = form.log_constant
-        if "process_sd" in sds:
-            stretch = sds["process_sd"] / typical_sd(model.unknowns["process_sd"])
-            v = jnp.where(is_innovation, stretch * v, v)
-            log_density += len(form.innovations) * jnp.log(stretch)
+        if table is not None:
+            ratio = jnp.array([1.0, *(sds[name] / typical[name] for name in sds)])[table.sd]
+            stretch = ratio / jnp.sqrt(1 - table.centring + table.centring * ratio**2)
+            v = v * stretch[table.row]
+            log_density += jnp.dot(table.counts, jnp.log(stretch))
 
         for term, residuals in terms:
-            sd = sds[term.sd] if term.sd else 1.0
-            log_density -= 0.5 * jnp.sum(residuals(v) ** 2) / sd**2
-            log_density -= term.count * jnp.log(sd * np.sqrt(2 * np.pi))
+            if term.shares is not None:
+                variances = jnp.dot(term.shares, jnp.array([1.0, *sds.values()]) ** 2)
+                log_density -= 0.5 * jnp.sum(residuals(v) ** 2 / variances + jnp.log(2 * np.pi * variances))
+            else:
+                sd = sds[term.sd] if term.sd else 1.0
+                log_density -= 0.5 * jnp.sum(residuals(v) ** 2) / sd**2
+                log_density -= term.count * jnp.log(sd * np.sqrt(2 * np.pi))
         numpyro.factor("log_density", log_density)
-        numpyro.deterministic(variable.name, values(v).reshape(variable.shape))
+        for name, value in model.gaussian.split(values(v)).items():
+            numpyro.deterministic(name, value)
 
     return twin
 

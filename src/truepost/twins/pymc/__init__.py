@@ -10,7 +10,7 @@ from truepost.twins.pymc.tuned import tuned
 
 
 def to_pymc(model: Regression | Trajectory, parameterisation: Parameterisation = "auto") -> pm.Model:
-    """The model's twin: a plain `pm.Model` that holds "theta" or "x", and any unknown noise sds.
+    """The model's twin: a plain `pm.Model` that holds "theta" or "x", any groups' effects and unknown sds.
 
     Args:
         model: A `Regression` or a `Trajectory`.
@@ -23,9 +23,11 @@ def to_pymc(model: Regression | Trajectory, parameterisation: Parameterisation =
     require_twin(model)
     require_parameterisation(parameterisation)
 
-    variable = model.layout.variables[0]
-    axes = zip(variable.dims, variable.shape, strict=True)
-    coords = {dim: variable.coords.get(dim or "", range(size)) for dim, size in axes}
+    coords = {
+        dim: variable.coords.get(dim or "", range(size))
+        for variable in model.gaussian.variables
+        for dim, size in zip(variable.dims, variable.shape, strict=True)
+    }
     with pm.Model(coords=coords, model=None) as twin:
         match model, parameterisation:
             case Regression(), "centred":

@@ -3,9 +3,8 @@
 import pymc as pm
 import pytensor.tensor as pt
 
-from truepost.layout import Array
 from truepost.models.prior import Prior
-from truepost.twins.statement import observed_groups, typical_sd
+from truepost.twins.statement import ObservedGroup, typical_sd
 
 
 def unknown_sds(unknowns: dict[str, Prior]) -> dict[str, pt.TensorVariable]:
@@ -40,7 +39,8 @@ def _unknown_sd(name: str, prior: Prior) -> pt.TensorVariable:
     return sd
 
 
-def observe(y: Array, mean: pt.TensorVariable, covs: Array, sd: pt.TensorVariable, name: str) -> None:
-    """y[k] ~ N(mean[k], sd² covs[k]) for the entries that are there: a variable for each pattern of gaps."""
-    for group in observed_groups(y, covs, name):
-        pm.MvNormal(group.name, mu=mean[group.rows][:, group.entries], chol=sd * group.chol, observed=group.y)
+def observe(groups: list[ObservedGroup], mean: pt.TensorVariable, sds: dict[str, pt.TensorVariable]) -> None:
+    """y[k] ~ N(mean[k], R[k]) for the entries that are there: a variable for each pattern of gaps."""
+    for group in groups:
+        chol = group.noise.factor(sds, pt.linalg.cholesky)
+        pm.MvNormal(group.name, mu=mean[group.rows][:, group.entries], chol=chol, observed=group.y)

@@ -1,4 +1,4 @@
-"""The "auto" twin: the coordinates "z", and one Potential of standard normal residuals."""
+"""The "auto" twin: the coordinates "z", and Potentials of standard normal residuals."""
 
 import numpy as np
 import pymc as pm
@@ -9,30 +9,45 @@ from scipy import sparse
 from truepost.models.regression import Regression
 from truepost.models.trajectory import Trajectory
 from truepost.twins.pymc.noise import unknown_sds
-from truepost.twins.statement import typical_sd
+from truepost.twins.statement import typical_sds
 from truepost.twins.tuned import residual_form
 from truepost.twins.tuned.residuals import split
+
+LOG_ROOT = np.log(2 * np.pi) / 2
 
 
 def tuned(model: Regression | Trajectory) -> None:
     form, sds = residual_form(model), unknown_sds(model.unknowns)
     v = pm.Flat("z", shape=form.size)
-    log_density = form.log_constant - 0.5 * np.log(2 * np.pi) * sum(term.count for term in form.terms)
-    if "process_sd" in sds:
-        stretch = sds["process_sd"] / typical_sd(model.unknowns["process_sd"])
-        is_innovation = np.isin(np.arange(form.size), form.innovations).astype(float)
-        v = v * (1 - is_innovation + is_innovation * stretch)
-        log_density += len(form.innovations) * pt.log(stretch)
+    log_density = form.log_constant - LOG_ROOT * sum(term.count for term in form.terms if term.shares is None)
+    # `check_model` takes a Potential that has only powers and logarithms of the sds. Normals hold the rest.
+    if (table := form.stretch_table(sds)) is not None:
+        ratios = [np.float64(1), *(sds[name] / sd for name, sd in typical_sds(model).items())]
+        counts = np.bincount(table.sd, table.counts, len(ratios))
+        log_density += sum(
+            count * pt.log(ratio) for count, ratio in zip(counts, ratios, strict=True) if count
+        )
+        stretch = pt.stack(ratios)[table.sd]
+        if table.centring.any():
+            divisor = pt.sqrt(1 - table.centring + table.centring * stretch**2)
+            pm.Normal("z_jacobian", 0, divisor[table.row], observed=np.zeros(form.size))  # -Σ log divisor
+            stretch, log_density = stretch / divisor, log_density + form.size * LOG_ROOT
+        v = v * stretch[table.row]
 
-    for term in form.terms_by_sd(sds):
-        squares = pt.sum(_affine(term.matrix, v) ** 2)
-        if term.sd is None:
-            log_density -= 0.5 * squares
+    for number, term in enumerate(form.terms_by_sd(sds)):
+        residuals = _affine(term.matrix, v)
+        if term.shares is not None:
+            scales = zip(term.shares.T, [1.0, *sds.values()], strict=True)
+            variances = sum(share * sd**2 for share, sd in scales if share.any())
+            pm.Normal("y_residuals", residuals, pt.sqrt(variances), observed=np.zeros(term.count))
         else:
-            log_density -= 0.5 * squares / sds[term.sd] ** 2 + term.count * pt.log(sds[term.sd])
+            sd = sds[term.sd] if term.sd else 1.0
+            pm.Potential(f"z_squares_{number}", -0.5 * pt.sum(residuals**2) / sd**2)
+            log_density -= term.count * pt.log(sd) if term.sd else 0.0
     pm.Potential("log_density", pt.as_tensor(log_density))
-    variable = model.layout.variables[0]
-    pm.Deterministic(variable.name, _affine(form.values, v).reshape(variable.shape), dims=variable.dims)
+    for variable in model.gaussian.variables:
+        values = _affine(form.values[model.gaussian.slices[variable.name]], v)
+        pm.Deterministic(variable.name, values.reshape(variable.shape), dims=variable.dims)
 
 
 def _affine(matrix: sparse.csr_array, v: pt.TensorVariable) -> pt.TensorVariable:

@@ -14,6 +14,7 @@ from truepost.twins.stan.program import StanProgram
 def to_stan(model: Regression | Trajectory, parameterisation: Parameterisation = "auto") -> StanProgram:
     """The model's twin in Stan: `.code` and `.data`, with the variable "theta" or "x" and any sds.
 
+    The variables that you named are in the vectors "effects" and "named_sds", as `.parts` lists them.
     Writing it needs no Stan.
 
     Args:

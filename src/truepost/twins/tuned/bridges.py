@@ -58,7 +58,13 @@ class PriorCoordinates:
         self.states: dict[int, Affine] = {-1: (np.zeros(1, int), np.zeros((n, 1)))}
         self.noises: list[Affine] = []  # N(0, I) under the prior; the first is that of x[0]
         self.innovations: list[int] = []  # the coordinates that are process noises themselves
-        first = _Span(0, np.zeros((n, n)), model.initial_mean, factorise(model.initial_cov).factor)
+        if model.initial_cov is None:
+            # Any factor will do, as this noise gets no prior. Every observation is sharper than it.
+            factor, lengths = np.eye(n), np.linalg.norm(errors[:, 1:], axis=1, keepdims=True)
+            errors = MAX_WEIGHT * errors / np.where(lengths > 0, lengths, 1)
+        else:
+            factor = factorise(model.initial_cov).factor
+        first = _Span(0, np.zeros((n, n)), model.initial_mean, factor)
         self._add(first, _choose(first.factor, errors, self.entries[:0], least=1))
         self.innovations.clear()
 

@@ -6,6 +6,7 @@ One matrix product then gives the whole log density, which is what makes the gra
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -24,32 +25,73 @@ class NormalTerm:
     matrix: sparse.csr_array
     count: int
     sd: str | None = None  # the name of an unknown scale; 1 if the model has no such unknown
+    # In place of one sd: a matrix whose product with [1, the unknown sds²] is each row's variance.
+    shares: Array | None = None
+
+    def at_typical(self, typical: dict[str, float]) -> sparse.csr_array:
+        """The rows over their sds, where the unknown ones are typical. With `shares`, those sds are 1."""
+        return self.matrix / typical.get(self.sd or "", 1.0)
+
+
+class Stretch(NamedTuple):
+    """Some coordinates are z ρ / √(1 - h + h ρ²), where ρ is an sd over its typical value.
+
+    h is their `centring`, the data's share of their precision at ρ = 1, so z has about the same sd at any ρ.
+    At h = 0 they are non-centred, and at h = 1 centred (Papaspiliopoulos, Roberts and Sköld 2007).
+    """
+
+    sd: str | None
+    coordinates: Indices
+    centring: Array | float = 0.0
+
+
+class StretchTable(NamedTuple):
+    """The distinct stretches, with their sds' places in [1, the unknown sds]; and each coordinate's `row`."""
+
+    sd: Indices
+    centring: Array
+    counts: Array
+    row: Indices
 
 
 @dataclass(frozen=True)
 class ResidualForm:
     """Each matrix multiplies [1, v], where v holds the coordinates."""
 
-    values: sparse.csr_array  # the model's variable, flattened
+    values: sparse.csr_array  # the model's Gaussian variables, flattened
     terms: tuple[NormalTerm, ...]
     constraints: sparse.csr_array  # rows that a noise-free sensor holds at zero
     log_constant: float
-    innovations: Indices  # the coordinates that are process noise, and so grow with its sd
+    stretches: tuple[Stretch, ...] = ()
 
     @property
     def size(self) -> int:
         return self.values.shape[1] - 1
 
     def terms_by_sd(self, unknowns: Collection[str]) -> list[NormalTerm]:
-        """One term for each unknown sd that scales any, and one whose `sd` is None for all the rest."""
+        """One term for each unknown sd that scales any, and one whose `sd` is None for all the rest.
+
+        A term with `shares` comes last.
+        """
         groups: dict[str | None, list[NormalTerm]] = {}
         for term in self.terms:
-            if term.count:
+            if term.count and term.shares is None:
                 groups.setdefault(term.sd if term.sd in unknowns else None, []).append(term)
         return [
             NormalTerm(sparse.vstack([t.matrix for t in terms], "csr"), sum(t.count for t in terms), sd)
             for sd, terms in groups.items()
-        ]
+        ] + [term for term in self.terms if term.count and term.shares is not None]
+
+    def stretch_table(self, unknowns: Collection[str]) -> StretchTable | None:
+        """None if no coordinate depends on an unknown sd."""
+        each, names = np.zeros((self.size, 2)), list(unknowns)
+        for sd, coordinates, centring in self.stretches:
+            if sd in names:
+                each[coordinates, 0], each[coordinates, 1] = 1 + names.index(sd), centring
+        if not each.any():
+            return None
+        distinct, row, counts = np.unique(each, axis=0, return_inverse=True, return_counts=True)
+        return StretchTable(distinct[:, 0].astype(np.intp), distinct[:, 1], counts.astype(float), row.ravel())
 
 
 def whitened_errors(
@@ -88,7 +130,7 @@ def split(matrix: sparse.csr_array) -> tuple[Array, Array | sparse.csr_array]:
 
 def scale_columns(form: ResidualForm, typical: dict[str, float]) -> ResidualForm:
     """Columns of unit length, so that the sampler meets the same numbers in any units."""
-    rows = sparse.vstack([term.matrix / typical.get(term.sd or "", 1.0) for term in form.terms])
+    rows = sparse.vstack([term.at_typical(typical) for term in form.terms])
     lengths = np.sqrt(rows.power(2).sum(0))
     lengths[0] = 1
     lengths[lengths == 0] = 1
@@ -118,4 +160,4 @@ def on_support(form: ResidualForm) -> ResidualForm:
     change = sparse.vstack([sparse.eye_array(1 + len(free)), sparse.csr_array(solution)]).tocsr()
     change = change[np.argsort(np.r_[0, 1 + free, 1 + solved])]
     log_det = np.log(np.abs(np.diag(r)[:rank]) * column_scale[solved]).sum() + np.log(row_scale).sum()
-    return replace(substitute(form, change, -log_det), innovations=np.empty(0, int))
+    return replace(substitute(form, change, -log_det), stretches=())

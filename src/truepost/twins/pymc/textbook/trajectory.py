@@ -8,38 +8,46 @@ import pytensor.tensor as pt
 from truepost.layout import Array
 from truepost.models.trajectory import Trajectory
 from truepost.twins.pymc.noise import observe, unknown_sds
-from truepost.twins.statement import cholesky, prior_factors
+from truepost.twins.statement import observed_groups, prior_factor, process_factors, process_noise
 
 
 def centred(model: Trajectory) -> None:
     """The states are the variables: x[0] ~ N(m₀, P₀) and x[k+1] ~ N(A x[k] + u, Q)."""
-    A, u, Q, *_ = model.stacks
+    A, u, *_ = model.stacks
     sds = unknown_sds(model.unknowns)
     x = pm.Flat("x", dims=("time", "state"))
 
-    start = pm.MvNormal.dist(
-        mu=model.initial_mean, chol=cholesky("initial_cov", model.initial_cov, "centred")
-    )
-    pm.Potential("start", pm.logp(start, x[0]))
+    if (chol := prior_factor(model, "centred")) is not None:
+        pm.Potential("start", pm.logp(pm.MvNormal.dist(mu=model.initial_mean, chol=chol), x[0]))
     if len(model.y) > 1:
-        chol = sds.get("process_sd", 1.0) * cholesky("process_cov", Q[0] if len(Q) == 1 else Q, "centred")
-        motion = pm.MvNormal.dist(mu=_times(A, x[:-1]) + u, chol=chol)
-        pm.Potential("motion", pm.logp(motion, x[1:]))
+        chol = process_noise(model).factor(sds, pt.linalg.cholesky)
+        predicted = _times(A, x[:-1]) + u
+        if len(model.process_terms) == 1:
+            pm.Potential("motion", pm.logp(pm.MvNormal.dist(mu=predicted, chol=chol), x[1:]))
+        else:  # The same density. `check_model` takes no Potential that holds a sum of variances.
+            zeros = np.zeros((len(model.y) - 1, len(model.initial_mean)))
+            pm.MvNormal("motion", mu=predicted - x[1:], chol=chol, observed=zeros)
     _likelihood(model, x, sds)
 
 
 def non_centred(model: Trajectory) -> None:
-    """The noises are the variables: x[0] = m₀ + √P₀ w[0] and x[k+1] = A x[k] + u + √Q w[k+1]."""
+    """The noises are the variables: x[0] = m₀ + √P₀ w[0] and x[k+1] = A x[k] + u + √Q w[k+1].
+
+    Each term of Q has entries of w of its own. A flat start is a variable itself.
+    """
     A, u, *_ = model.stacks
     T, n = len(model.y), len(model.initial_mean)
     sds = unknown_sds(model.unknowns)
-    noise = _standard_noise(prior_factors(model, "non-centred"))
+    start, (factors, names) = prior_factor(model, "non-centred"), process_factors(model)
+    first = np.zeros((n, len(names))) if start is None else np.pad(start, ((0, 0), (0, len(names) - n)))
+    w = _standard_normals(np.concatenate([first[None], factors]).any(1))
 
-    x = (model.initial_mean + noise[0])[None]
+    x = (pm.Flat("x_first", shape=n) if start is None else model.initial_mean + pt.dot(first, w[0]))[None]
     if T > 1:
+        noise = _times(factors, pt.stack([sds[name] if name else np.float64(1) for name in names]) * w[1:])
         later = pytensor.scan(
             lambda A_k, push, x_k: A_k @ x_k + push,
-            sequences=[pt.broadcast_to(A, (T - 1, n, n)), u + sds.get("process_sd", 1.0) * noise[1:]],
+            sequences=[pt.broadcast_to(A, (T - 1, n, n)), u + noise],
             outputs_info=[x[0]],
             return_updates=False,
         )
@@ -47,18 +55,17 @@ def non_centred(model: Trajectory) -> None:
     _likelihood(model, pm.Deterministic("x", x, dims=("time", "state")), sds)
 
 
-def _standard_noise(factors: Array) -> pt.TensorVariable:
-    """factors[k] w[k] for each step. A singular covariance has columns of zeros, and takes fewer of w."""
-    used = np.any(factors, axis=1)
+def _standard_normals(used: np.ndarray) -> pt.TensorVariable:
+    """w, with zeros where a singular covariance has no use for it."""
     if used.all():
-        return _times(factors, pm.Normal("w", shape=used.shape))
-    return _times(factors, pt.zeros(used.shape)[used.nonzero()].set(pm.Normal("w", shape=int(used.sum()))))
+        return pm.Normal("w", shape=used.shape)
+    return pt.zeros(used.shape)[used.nonzero()].set(pm.Normal("w", shape=int(used.sum())))
 
 
 def _likelihood(model: Trajectory, x: pt.TensorVariable, sds: dict[str, pt.TensorVariable]) -> None:
     """y[k] ~ N(C x[k] + d, R)."""
-    *_, C, d, R = model.stacks
-    observe(model.y, _times(C, x) + d, R, sds.get("observation_sd", 1.0), "observation_cov")
+    *_, C, d, _ = model.stacks
+    observe(observed_groups(model), _times(C, x) + d, sds)
 
 
 def _times(matrices: Array, vectors: pt.TensorVariable) -> pt.TensorVariable:

@@ -8,7 +8,6 @@ import toy_samplers
 
 import truepost
 from truepost.api import reruns
-from truepost.api import sample as sample_module
 from truepost.api.check import check_pieces
 
 LINE = truepost.load("line")
@@ -45,7 +44,8 @@ def test_a_users_pymc_model_is_validated_with_its_deterministics():
     ids=["a variance as an sd", "a transition one step late"],
 )
 def test_a_slip_in_the_twin_is_the_models_fault(name, slip, monkeypatch):
-    monkeypatch.setattr(sample_module, "to_pymc", lambda model, form: truepost.to_pymc(slip(model), form))
+    to_pymc = truepost.to_pymc
+    monkeypatch.setattr("truepost.twins.pymc.to_pymc", lambda model, form: to_pymc(slip(model), form))
     result = truepost.validate(truepost.load(name), sampler=toy_samplers.raising)
     assert result.verdict == "fail"
     assert {finding.source for finding in result.findings} == {"model"}

@@ -71,7 +71,7 @@ def step_size(layout: Layout) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Products:
+class CrossProducts:
     """Σ xxᵀ over so many standardised draws, and a matrix with the correlations that it should have."""
 
     sampled: NDArray[np.floating]
@@ -79,18 +79,22 @@ class Products:
     draws: float
 
     @classmethod
-    def against_exact(cls, draws: Draws, count: int, exact: Posterior, marginals: Marginals) -> "Products":
+    def against_exact(
+        cls, draws: Draws, count: int, exact: Posterior, marginals: Marginals
+    ) -> "CrossProducts":
         sampled = _summed(draws, count, marginals.centre, marginals.inverse_scale)
         return cls(sampled, exact.cov(), count / draws.total * draws.effective)
 
     @classmethod
-    def against_reference(cls, scores: Draws, reference: Draws) -> "Products":
+    def against_reference(cls, scores: Draws, reference: Draws) -> "CrossProducts":
         sampled, expected = (_summed(each, each.total, 0, 1) for each in (scores, reference))
         return cls(sampled, expected, scores.effective)
 
-    def __add__(self, other: "Products") -> "Products":
+    def __add__(self, other: "CrossProducts") -> "CrossProducts":
         sampled = np.add(self.sampled, other.sampled, dtype=float)
-        return Products(sampled, np.add(self.expected, other.expected, dtype=float), self.draws + other.draws)
+        return CrossProducts(
+            sampled, np.add(self.expected, other.expected, dtype=float), self.draws + other.draws
+        )
 
     def errors(self) -> NDArray[np.float32]:
         """|r̂ - r| / (1 - r²) for the pairs i < j, row after row."""
@@ -104,16 +108,16 @@ def screen_against_exact(pairs: Pairs, draws: Draws, exact: Posterior, marginals
     if not _needs_screen(pairs):
         return pairs
     count = min(max(draws.total // 4, _SCREEN_DRAWS, _SCREEN_PRODUCTS // pairs.size**2), draws.total)
-    return _with_suspects(pairs, Products.against_exact(draws, count, exact, marginals))
+    return _with_suspects(pairs, CrossProducts.against_exact(draws, count, exact, marginals))
 
 
 def screen_against_reference(pairs: Pairs, scores: Draws, reference: Draws) -> Pairs:
     if not _needs_screen(pairs):
         return pairs
-    return _with_suspects(pairs, Products.against_reference(scores, reference))
+    return _with_suspects(pairs, CrossProducts.against_reference(scores, reference))
 
 
-def rescreened(pairs: Pairs, products: Products) -> Pairs:
+def rescreened(pairs: Pairs, products: CrossProducts) -> Pairs:
     """The same suspects, and the cutoff that a longer run shows among all the other pairs."""
     assert pairs.screen is not None
     errors, (first, second) = products.errors(), pairs.indices
@@ -146,7 +150,7 @@ def _summed(
     return products
 
 
-def _with_suspects(pairs: Pairs, products: Products) -> Pairs:
+def _with_suspects(pairs: Pairs, products: CrossProducts) -> Pairs:
     """The worst D pairs become suspects."""
     errors, starts = products.errors(), _row_starts(pairs.size)
     cutoff = np.partition(errors, -pairs.size - 1)[-pairs.size - 1]

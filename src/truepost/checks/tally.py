@@ -17,7 +17,7 @@ from truepost.checks.batch_means import (
 )
 from truepost.checks.draws import Draws, spaced
 from truepost.checks.marginals import Marginals, NormalScores
-from truepost.checks.pairs import Products, rescreened, screen_against_reference
+from truepost.checks.pairs import CrossProducts, rescreened, screen_against_reference
 from truepost.layout import Array, Indices
 from truepost.posterior.base import Posterior
 
@@ -93,9 +93,9 @@ class Tally:
         sampled, expected = (sample_moments(scores, self.pairs) for scores in samples)
         return against_reference(sampled, expected, self.correlation)
 
-    def _products(self, draws: Draws, samples: tuple[Draws, ...]) -> Products | None:
+    def _products(self, draws: Draws, samples: tuple[Draws, ...]) -> CrossProducts | None:
         if self.pairs.screen is None:
             return None
         if samples:
-            return Products.against_reference(*samples)
-        return Products.against_exact(draws, draws.total, self.exact, self.marginals)
+            return CrossProducts.against_reference(*samples)
+        return CrossProducts.against_exact(draws, draws.total, self.exact, self.marginals)

@@ -19,7 +19,7 @@ from scipy.linalg import block_diag, qr
 
 from truepost.exact.hyperparameters import quadrature
 from truepost.exact.hyperparameters.density import MarginalDensity
-from truepost.exact.hyperparameters.frame import Frame
+from truepost.exact.hyperparameters.frame import TrainFrame
 from truepost.exact.hyperparameters.modes import Mode
 from truepost.exact.hyperparameters.train import ORDER, TO_LEGENDRE, Panels, Train
 from truepost.layout import Array
@@ -48,7 +48,7 @@ class Cross:
     """`tolerance` is the share of any moment that one axis or one cut may lose."""
 
     def __init__(self, density: MarginalDensity, modes: Sequence[Mode], tolerance: float) -> None:
-        self.density, self.tolerance, self.frame = density, tolerance, Frame.around(density, modes)
+        self.density, self.tolerance, self.frame = density, tolerance, TrainFrame.around(density, modes)
         self.top, self.k, self.solves = max(mode.height for mode in modes), len(modes[0].point), 0
         self.centres = self.frame.to_train(np.array([mode.point for mode in modes]))
         self.heights = np.array([mode.height - self.top for mode in modes])

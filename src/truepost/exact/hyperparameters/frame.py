@@ -23,14 +23,14 @@ REACH = 2.5
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class TrainFrame:
     """v = shear · u[order], with a unit lower triangle, which keeps volumes."""
 
     order: Indices
     shear: Array
 
     @classmethod
-    def around(cls, density: MarginalDensity, modes: Sequence[Mode]) -> "Frame":
+    def around(cls, density: MarginalDensity, modes: Sequence[Mode]) -> "TrainFrame":
         cov = max(modes, key=lambda mode: mode.log_mass).cov
         order = _cheapest_order(cov)
         L, shear = np.linalg.cholesky(cov[np.ix_(order, order)]), np.eye(len(cov))

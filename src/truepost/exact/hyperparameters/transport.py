@@ -27,7 +27,7 @@ from truepost.exact.hyperparameters import quadrature
 from truepost.exact.hyperparameters.calibration import Calibration
 from truepost.exact.hyperparameters.cross import Cross
 from truepost.exact.hyperparameters.density import MarginalDensity, batches
-from truepost.exact.hyperparameters.frame import Frame
+from truepost.exact.hyperparameters.frame import TrainFrame
 from truepost.exact.hyperparameters.quadrature import ERROR_LIMITS, Quadrature
 from truepost.exact.hyperparameters.train import Train
 from truepost.layout import Array
@@ -48,7 +48,7 @@ SECONDS_BEFORE_PROGRESS, ERASE_LINE = 3.0, "\r\x1b[K"
 class TrainScores:
     """Maps points, (N, k), to independent standard normals, in the frame's order, and back."""
 
-    frame: Frame
+    frame: TrainFrame
     train: Train
 
     def whiten(self, points: Array) -> Array:

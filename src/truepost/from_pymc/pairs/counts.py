@@ -38,7 +38,7 @@ LIKELIHOODS: dict[str | None, tuple[str, tuple[type, ...], str]] = {
 }
 
 
-class Tally:
+class Exponents:
     """The three numbers for each free entry, and the log of the constant, summed over the likelihoods."""
 
     def __init__(self, reader: Reader) -> None:

@@ -38,21 +38,21 @@ def solve_pairs(model: Any) -> Conjugate:
     _require_plain_terms(model)
     graphs, predictions = _without_predictions(model)
     reader = Reader(graphs)
-    tally = counts.Tally(reader)
+    exponents = counts.Exponents(reader)
     for rv, y in graphs.data.items():
         if family(rv) in counts.LIKELIHOODS:
             with graphs.blaming(title(rv)):
-                tally.observe(rv, np.asarray(y, float))
+                exponents.observe(rv, np.asarray(y, float))
     for rv in predictions:  # Each integrates to 1, once it is known that its parameters are always valid.
         with graphs.blaming(title(rv)):
-            counts.Tally(reader).observe(rv, np.zeros(1))
+            counts.Exponents(reader).observe(rv, np.zeros(1))
     for rv in graphs.free:
         if family(rv) not in (*counts.PRIORS, *normals.PRIORS):
             raise refusal(rv, "every prior must be Beta, Gamma, Dirichlet or normal-Wishart")
     _log_densities(graphs, {rv: _any_value(rv, shape) for rv, shape in graphs.shapes.items()})
 
     with graphs.blaming("the model"):
-        found = [tally.posterior(rv) for rv in graphs.free if family(rv) in counts.PRIORS]
+        found = [exponents.posterior(rv) for rv in graphs.free if family(rv) in counts.PRIORS]
         found += normals.posteriors(reader)
     names = [name for factor, _ in found for name in factor.layout.names]
     for rv in graphs.free:
@@ -61,7 +61,7 @@ def solve_pairs(model: Any) -> Conjugate:
     found.sort(key=lambda pair: reader.layout.names.index(pair[0].layout.names[0]))
     variables = {variable.name: variable for variable in reader.layout.variables}
     layout = Layout(tuple(variables[name] for factor, _ in found for name in factor.layout.names))
-    log_evidence = float(tally.log_constant + sum(log_ratio for _, log_ratio in found))
+    log_evidence = float(exponents.log_constant + sum(log_ratio for _, log_ratio in found))
     is_proper = not any(family(rv) in ("Flat", "HalfFlat") for rv in graphs.free)
     posterior = Conjugate([factor for factor, _ in found], layout, log_evidence if is_proper else None)
     _probe(graphs, posterior)

@@ -45,10 +45,16 @@ def test_a_dense_method_refuses_many_dimensions(sampler):
         truepost.sample(model, sampler)
 
 
-def test_a_rerun_stays_within_the_limit(monkeypatch):
+def test_a_rerun_past_the_limit_comes_in_pieces(monkeypatch):
     monkeypatch.setattr(limits, "MAX_NUMBERS", 4 * (1200 + limits.WARMUP) * (2 + limits.STATISTICS))
-    result = truepost.validate(LINE, toy_samplers.sticky, max_draws=10**9)
-    assert (result.verdict, result.evidence.draws) == ("inconclusive", 1200)
+    lengths = []
+
+    def sticky(logp, grad, start, draws, rng):
+        lengths.append(draws)
+        return toy_samplers.sticky(logp, grad, start, draws, rng)
+
+    result = truepost.validate(LINE, sticky, max_draws=2400)
+    assert (result.evidence.draws, max(lengths)) == (2400, 1200)
 
 
 def test_nutpie_gives_the_same_draws_through_a_file(monkeypatch):

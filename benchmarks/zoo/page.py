@@ -15,10 +15,10 @@ false-alarm rate of 1e-4.
 
 - **audit** is `truepost.audit(kernel=...)` at its defaults. The table gives the seeds on which it failed the
   bug, and the most CPU seconds and transitions that a catch took, imports not included.
-- **validate** runs the kernel on the catalogue's default twins. A right HMC first finds the posterior and a
-  diagonal scale, in 300 transitions, and 100 more tune the kernel's step size. A run starts at 4 × 1,000
-  draws and may grow to 16,000. On the four trajectories it may grow to 4,000, or not at all for slice and
-  Gibbs, whose sweep takes hundreds of densities.
+- **validate** runs the kernel on the catalogue's default twins, but for gas and radon. A right HMC first
+  finds the posterior and a diagonal scale, in 300 transitions, and 100 more tune the kernel's step size. A
+  run starts at 4 × 1,000 draws and may grow to 16,000. On the four trajectories it may grow to 4,000, or
+  not at all for slice and Gibbs, whose sweep takes hundreds of densities.
 - **ArviZ** is every mean and sd against `mcse`, with a Bonferroni cut, on the same twins, in runs with an
   R-hat below 1.05. It gets enough chains of 1,000 draws to spend at least the gradients that the audit spent
   on its first seed, and never fewer than 4. For a kernel without gradients, densities count.

@@ -21,6 +21,7 @@ from zoo import Specimen
 ALPHA, CHAINS, DRAWS = 1e-4, 4, 1000
 # Transitions of a right HMC, and then of the kernel under test.
 BURN_IN, TUNING = 300, 100
+MODELS = "line", "line-conjugate", "longley", "nile", "nile-unknown", "robot", "tracking"
 ACCEPTANCE = {"NUTS": 0.8, "HMC": 0.8, "dense HMC": 0.8, "MALA": 0.57, "Barker": 0.5, "Metropolis": 0.3}
 # On the trajectories, a slow kernel would run for minutes and still settle nothing.
 MAX_TRAJECTORY_DRAWS = {"slice": 1000, "Gibbs": 1000} | dict.fromkeys(ACCEPTANCE, 4000)
@@ -30,7 +31,7 @@ MAX_TRAJECTORY_DRAWS = {"slice": 1000, "Gibbs": 1000} | dict.fromkeys(ACCEPTANCE
 def catalogue():
     """Each model's exact posterior, its default twin, and the twin's density and gradient on many rows."""
     jax.config.update("jax_enable_x64", True)
-    models = [truepost.load(name) for name in truepost.catalogue()]
+    models = [truepost.load(name) for name in MODELS]
     twins = [(model.name, truepost.solve(model), twin_target(model, "auto")) for model in models]
     return [(name, exact, twin, on_rows(twin, exact.is_gaussian)) for name, exact, twin in twins]
 

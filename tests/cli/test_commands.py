@@ -22,6 +22,21 @@ def command(capsys, tmp_path, monkeypatch):
     return run
 
 
+def test_run_takes_a_procedure_and_leaves_out_models_that_lack_the_form(command, monkeypatch, tmp_path):
+    (tmp_path / "own_run.py").write_text(
+        "import truepost\ndef run(m, c, d, s): return {'b': truepost.solve(m).sample((c, d), s)['theta']}"
+    )
+    status, out, _ = command("run line --run own_run:run --name b=theta --tolerance 0.05 --allow-bias --json")
+    [result] = json.loads(out)["results"]
+    assert (status, result["run"]["sampler"], result["allow_bias"]) == (0, "own_run:run", True)
+    assert result["bound"] <= 0.05
+
+    monkeypatch.setattr("truepost.cli.commands.catalogue", lambda: ("gas", "line"))
+    status, out, err = command("run --parameterisation centred")
+    assert (status, "gas is left out" in err, "gas" in out) == (0, True, False)
+    assert command("run gas --parameterisation centred")[0] == 2
+
+
 def test_run_prints_a_verdict_and_writes_a_report(command, tmp_path):
     status, out, err = command("run line nile")
     assert status == 0

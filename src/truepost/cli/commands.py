@@ -30,6 +30,8 @@ def run(arguments: Namespace) -> Printout:
     require_rates(arguments.alpha, arguments.tolerance)
     require_replaceable(arguments.out)
     models = [load(name) for name in arguments.models or catalogue()]
+    if not arguments.models and arguments.parameterisation != "auto":
+        models = [model for model in models if _has_form(model, arguments.parameterisation)]
     sampler, options = find_sampler(arguments.sampler), _check_options(arguments)
     if arguments.run is not None:
         options["run"] = load_function(arguments.run)
@@ -116,6 +118,16 @@ def find_sampler(name: str) -> Any:
     from truepost.sampling.user import load_function
 
     return load_function(name) if ":" in name else name
+
+
+def _has_form(model: Any, parameterisation: Any) -> bool:
+    """All languages have the same forms, and writing Stan's loads no library."""
+    try:
+        truepost.to_stan(model, parameterisation)
+    except ValueError as error:
+        warn(f"{model.name} is left out: {error}")
+        return False
+    return True
 
 
 def _check_options(arguments: Namespace) -> dict[str, Any]:

@@ -1,9 +1,7 @@
 """Which variables of a user's model may stand for those of a `Regression` or `Trajectory`."""
 
 import itertools
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +9,6 @@ from truepost.from_pymc.evaluate import Evaluator
 from truepost.from_pymc.parse import ParsedModel
 from truepost.layout import Array, Indices, Layout, Variable
 from truepost.models.quadratic import Quadratic
-
-type Names = Mapping[str, str | Sequence[str]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,21 +50,6 @@ class Match:
         steps = 1e-5 * np.where(values != 0, np.abs(values), [h.spread for h in hyperparameters])
         rises = [self.sds(values + step) - self.sds(values - step) for step in np.diag(steps)]
         return float(np.linalg.slogdet(np.array(rises) / (2 * steps[:, None]))[1])
-
-
-def require_names(names: Names, wanted: Layout, model: Any) -> dict[str, tuple[str, ...]]:
-    """The names given, and those that the two models share."""
-    known = [variable.name for variable in model.free_RVs + model.deterministics]
-    chosen: dict[str, tuple[str, ...]] = {name: (name,) for name in wanted.names if name in known}
-    for name, theirs in names.items():
-        if name not in wanted.names:
-            raise ValueError(
-                f"names has the key {name!r}, but the variables to match are {list(wanted.names)}"
-            )
-        chosen[name] = (theirs,) if isinstance(theirs, str) else tuple(theirs)
-        if not chosen[name] or set(chosen[name]) - set(known):
-            raise ValueError(f"names maps {name} to {theirs!r}, but the PyMC model has {known}")
-    return chosen
 
 
 def matches(

@@ -125,7 +125,7 @@ class CovarianceVariable(HyperVariable):
 
     def log_jacobian(self, values: Array) -> Array:
         sds, _, left = self._parts(values)
-        logs = np.log(sds[..., None] * left)[:, *np.tril_indices(self.n, -1)].sum(1)
+        logs = np.log((sds[..., None] * left)[:, *np.tril_indices(self.n, -1)]).sum(1)
         diagonal = np.linalg.diagonal(left)
         if self.holds != "correlation factor":
             logs -= np.log(diagonal).sum(1)

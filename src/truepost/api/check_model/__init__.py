@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 
-from truepost.api.check_model.comparison import Comparison, Names
+from truepost.api.check_model.comparison import Agreement, Names
 from truepost.api.check_model.programs import compare_program, require_small
 from truepost.api.models import PyMCModel, Statement
 from truepost.exact.methods import solve_known
@@ -80,13 +80,13 @@ def check_model(
     return as_result(_compare_numpyro(pm_model, model, names or {}), model)
 
 
-def as_result(found: Comparison, model: Statement) -> Result:
+def as_result(found: Agreement, model: Statement) -> Result:
     return Result(
         found.verdict, found.findings, name=model.name, model=model, coverage=found.coverage, subject="model"
     )
 
 
-def _compare_numpyro(function: Callable[[], object], model: Statement, names: Names) -> Comparison:
+def _compare_numpyro(function: Callable[[], object], model: Statement, names: Names) -> Agreement:
     if not find_spec("numpyro"):
         raise ValueError(
             "a function is taken for a NumPyro model, which needs truepost's optional extra [numpyro]"

@@ -12,7 +12,7 @@ from truepost.exact.hyperparameters.priors import log_prior
 from truepost.exact.hyperparameters.regression import RegressionConditional
 from truepost.exact.regression.groups import GroupedPosterior
 from truepost.exact.trajectory.posterior import TrajectoryPosterior
-from truepost.layout import Array
+from truepost.layout import Array, Layout
 from truepost.models.regression import Regression
 from truepost.posterior.base import Posterior
 from truepost.results import Coverage, Finding, Verdict
@@ -39,23 +39,23 @@ MIN_GAIN = 10.0
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Agreement:
     verdict: Verdict
     findings: tuple[Finding, ...]
     distance: float = math.inf  # of the worst entry, in sds
     coverage: Coverage | None = None
 
 
-def single(verdict: Verdict, kind: str, message: str) -> Comparison:
-    return Comparison(verdict, (Finding(message, kind, "model"),))
+def single(verdict: Verdict, kind: str, message: str) -> Agreement:
+    return Agreement(verdict, (Finding(message, kind, "model"),))
 
 
-def too_rounded(tolerance: float) -> Comparison:
+def too_rounded(tolerance: float) -> Agreement:
     message = f"rounding alone may move the posteriors {tolerance:.2g} sd apart, too far to judge"
     return single("inconclusive", "rounding", message)
 
 
-def prior_differs(model: Statement, title: str, places: list[str], gaps: list[float]) -> Comparison:
+def prior_differs(model: Statement, title: str, places: list[str], gaps: list[float]) -> Agreement:
     """`gaps` are their log p(y, sds) less the statement's, at the values of the sds that `places` word."""
     return single(
         "fail",
@@ -97,3 +97,17 @@ def log_joint(model: Statement, given: Posterior, sds: Array) -> float:
         return prior + given.log_evidence
     assert isinstance(model, Regression)
     return prior + RegressionConditional(model).log_integrals(sds[None])[0]
+
+
+def require_names(names: Names, wanted: Layout, known: list[str], title: str) -> dict[str, tuple[str, ...]]:
+    """The names given, and those that the two models share. `known` are those of the model called `title`."""
+    chosen: dict[str, tuple[str, ...]] = {name: (name,) for name in wanted.names if name in known}
+    for name, theirs in names.items():
+        if name not in wanted.names:
+            raise ValueError(
+                f"names has the key {name!r}, but the variables to match are {list(wanted.names)}"
+            )
+        chosen[name] = (theirs,) if isinstance(theirs, str) else tuple(theirs)
+        if not chosen[name] or set(chosen[name]) - set(known):
+            raise ValueError(f"names maps {name} to {theirs!r}, but {title} has {known}")
+    return chosen

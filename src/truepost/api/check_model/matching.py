@@ -5,25 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from truepost.api.check_model.comparison import Names
 from truepost.api.check_model.sds import Scales, Sds
 from truepost.layout import Indices, Layout, Variable
 from truepost.sampling.program import Program
-
-
-def require_names(names: Names, wanted: Layout, program: Program) -> dict[str, tuple[str, ...]]:
-    """The names given, and those that the two models share."""
-    known = list(program.variables.names)
-    chosen: dict[str, tuple[str, ...]] = {name: (name,) for name in wanted.names if name in known}
-    for name, theirs in names.items():
-        if name not in wanted.names:
-            raise ValueError(
-                f"names has the key {name!r}, but the variables to match are {list(wanted.names)}"
-            )
-        chosen[name] = (theirs,) if isinstance(theirs, str) else tuple(theirs)
-        if not chosen[name] or set(chosen[name]) - set(known):
-            raise ValueError(f"names maps {name} to {theirs!r}, but {program.title} has {known}")
-    return chosen
 
 
 def sd_matches(named: dict[str, tuple[str, ...]], unknowns: list[str], program: Program) -> list[Sds]:

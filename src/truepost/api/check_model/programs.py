@@ -12,17 +12,18 @@ import numpy as np
 
 from truepost.api.check_model.comparison import (
     MAX_TOLERANCE,
-    Comparison,
+    Agreement,
     Names,
     log_joint,
     names_note,
     near_the_mode,
     prior_differs,
+    require_names,
     single,
     too_rounded,
 )
-from truepost.api.check_model.matching import require_names, sd_matches, variable_matches
-from truepost.api.check_model.read_off import POINTS, Frame, ReadOff, read_off
+from truepost.api.check_model.matching import sd_matches, variable_matches
+from truepost.api.check_model.read_off import POINTS, Basis, ReadOff, read_off
 from truepost.api.check_model.sds import Sds
 from truepost.api.models import Statement
 from truepost.errors import NotExactError
@@ -105,10 +106,11 @@ def require_small(name: str, size: int) -> None:
         )
 
 
-def compare_program(program: Program, model: Statement, names: Names) -> Comparison:
+def compare_program(program: Program, model: Statement, names: Names) -> Agreement:
     """By the best of the matches that the names allow."""
     require_small(program.title, program.parameters.size - len(model.unknowns))
-    named, grid = require_names(names, model.layout, program), _Grid(model)
+    named = require_names(names, model.layout, list(program.variables.names), program.title)
+    grid = _Grid(model)
     start = program.evaluate(program.start[None])
     if start is None or start.position.size != program.parameters.size:
         message = (
@@ -116,12 +118,12 @@ def compare_program(program: Program, model: Statement, names: Names) -> Compari
         )
         return single("inconclusive", "constraint", message)
 
-    outcomes: list[tuple[Comparison, Mapping[str, object]]] = []
+    outcomes: list[tuple[Agreement, Mapping[str, object]]] = []
     for sds in sd_matches(named, list(model.unknowns), program):
         taken = dict(zip(model.unknowns, map(program.variables.label, sds.entries), strict=True))
         with np.errstate(all="ignore"):  # a wrong program may give anything
             conditionals = _support_fault(sds, grid) or _conditionals(sds, grid)
-        if isinstance(conditionals, Comparison):
+        if isinstance(conditionals, Agreement):
             outcomes.append((conditionals, taken))
             continue
         for parts, entries in variable_matches(named, model.gaussian, sds):
@@ -141,7 +143,7 @@ def compare_program(program: Program, model: Statement, names: Names) -> Compari
     return replace(found, findings=(*found.findings, names_note(matched)))
 
 
-def _support_fault(sds: Sds, grid: _Grid) -> Comparison | None:
+def _support_fault(sds: Sds, grid: _Grid) -> Agreement | None:
     near = sds.reach(sds.program.start, grid.sds(grid.moves[0]))
     for values, is_allowed in [(grid.sds(grid.moves[0]), True), *grid.probes()]:
         if (near is not None and sds.reach(near, values) is not None) != is_allowed:
@@ -149,17 +151,17 @@ def _support_fault(sds: Sds, grid: _Grid) -> Comparison | None:
     return None
 
 
-def _range_differs(sds: Sds, grid: _Grid, values: Array, is_allowed: bool) -> Comparison:
+def _range_differs(sds: Sds, grid: _Grid, values: Array, is_allowed: bool) -> Agreement:
     theirs, ours = ("has no", "allows") if is_allowed else ("has a", "rules out")
     message = f"{sds.program.title} {theirs} density at {grid.place(values)}, which {grid.model.name} {ours}"
     return single("fail", "scale", message)
 
 
-def _conditionals(sds: Sds, grid: _Grid) -> list[_Conditional] | Comparison:
+def _conditionals(sds: Sds, grid: _Grid) -> list[_Conditional] | Agreement:
     """At each of the grid's values of the sds; or else why the program is not Gaussian at one."""
     program, model, conditionals = sds.program, grid.model, []
     free = np.setdiff1d(np.arange(program.parameters.size), sds.drivers)
-    frame = Frame(program.start, np.eye(program.parameters.size)[free], free)
+    frame = Basis(program.start, np.eye(program.parameters.size)[free], free)
     for move in grid.moves:
         points = [frame.centre]
         sides = [move + side * unit for unit in np.eye(len(move)) for side in (SIDE, -SIDE)]
@@ -197,13 +199,13 @@ def _resolution(exact: Posterior) -> float:
     return float(np.linalg.norm(exact.whiten(mean + signs * np.spacing(abs(mean) + exact.flat_sd))))
 
 
-def _judge(conditionals: list[_Conditional], entries: Indices, sds: Sds, model: Statement) -> Comparison:
+def _judge(conditionals: list[_Conditional], entries: Indices, sds: Sds, model: Statement) -> Agreement:
     program = sds.program
     for conditional in conditionals:
         if found := _differences(conditional, entries, program.title):
             given = f" (given {conditional.place})" if conditional.place else ""
             findings = tuple(Finding(message + given, kind, "model") for _, kind, message in found)
-            return Comparison("fail", findings, found[0][0])
+            return Agreement("fail", findings, found[0][0])
 
     tolerance, gaps = max(c.tolerance for c in conditionals), [c.gap for c in conditionals]
     if not np.ptp(gaps) <= tolerance * math.sqrt(program.parameters.size):
@@ -221,7 +223,7 @@ def _judge(conditionals: list[_Conditional], entries: Indices, sds: Sds, model: 
         "the evidence",
         *([f"{program.title}'s other variables, {', '.join(others)}"] if others else []),
     ]
-    return Comparison("pass", (), coverage=Coverage(model.layout.names, (), tuple(tested), tuple(untested)))
+    return Agreement("pass", (), coverage=Coverage(model.layout.names, (), tuple(tested), tuple(untested)))
 
 
 def _differences(conditional: _Conditional, entries: Indices, title: str) -> list[tuple[float, str, str]]:

@@ -9,12 +9,13 @@ import numpy as np
 
 from truepost.api.check_model.comparison import (
     MAX_TOLERANCE,
-    Comparison,
+    Agreement,
     Names,
     log_joint,
     names_note,
     near_the_mode,
     prior_differs,
+    require_names,
     single,
     too_rounded,
 )
@@ -25,7 +26,7 @@ from truepost.exact.methods import solve_known
 from truepost.exact.sparse.differences import POINTS, differences
 from truepost.exact.sparse.gaussian import SparseGaussian
 from truepost.exact.sparse.solver import Solver
-from truepost.from_pymc.matching import Match, matches, require_names
+from truepost.from_pymc.matching import Match, matches
 from truepost.from_pymc.parse import ParsedModel, parse_model
 from truepost.from_pymc.priors import moved
 from truepost.from_pymc.verify import ACCURACY, probe
@@ -43,8 +44,9 @@ class _Conditional:
     offsets: Array  # the constants that the model adds to each entry
 
 
-def compare_pymc(pm_model: Any, model: Statement, names: Names) -> Comparison:
-    named = require_names(names, model.layout, pm_model)
+def compare_pymc(pm_model: Any, model: Statement, names: Names) -> Agreement:
+    known = [variable.name for variable in pm_model.free_RVs + pm_model.deterministics]
+    named = require_names(names, model.layout, known, "the PyMC model")
     try:
         return _compare(parse_model(pm_model), model, named)
     except NotExactError as refusal:
@@ -53,7 +55,7 @@ def compare_pymc(pm_model: Any, model: Statement, names: Names) -> Comparison:
         )
 
 
-def _compare(parsed: ParsedModel, model: Statement, named: dict[str, tuple[str, ...]]) -> Comparison:
+def _compare(parsed: ParsedModel, model: Statement, named: dict[str, tuple[str, ...]]) -> Agreement:
     """By the best of the matches that the names allow."""
     own = [hyperparameter.name for hyperparameter in parsed.hyperparameters]
     if len(own) != len(model.unknowns):
@@ -111,7 +113,7 @@ def _conditional(parsed: ParsedModel, solver: Solver, values: Array) -> _Conditi
     return _Conditional(values, posterior, errors.max(initial=0), statement.outputs.offsets[0])
 
 
-def _judge(match: Match, conditionals: list[_Conditional], model: Statement) -> Comparison:
+def _judge(match: Match, conditionals: list[_Conditional], model: Statement) -> Agreement:
     """The Gaussians must agree at each value of the sds, and their log integrals differ by one constant."""
     indices = match.indices(conditionals[0].posterior.layout, model.gaussian)
     gaps, places, allowed_gap, worst_tolerance = [], [], 0.0, 0.0
@@ -126,7 +128,7 @@ def _judge(match: Match, conditionals: list[_Conditional], model: Statement) -> 
         if found:
             given = f" (given {places[-1]})" if unknowns else ""
             findings = tuple(Finding(d.message + given, d.kind, "model") for d in found)
-            return Comparison("fail", findings, found[0].size)
+            return Agreement("fail", findings, found[0].size)
         log_integral = theirs.posterior.log_integral + match.parsed.log_prior(theirs.values[None])[0]
         log_integral -= match.log_jacobian(theirs.values)
         gaps.append(log_integral - log_joint(model, exact, sds))
@@ -144,7 +146,7 @@ def _judge(match: Match, conditionals: list[_Conditional], model: Statement) -> 
         tested.append(
             f"all that, and the prior, at {len(conditionals)} values of {' and '.join(model.unknowns)}"
         )
-    found_pass = Comparison("pass", ())
+    found_pass = Agreement("pass", ())
     if model.is_proper:
         tested.append("the evidence")
         if abs(gaps[0]) > allowed_gap:
@@ -159,7 +161,7 @@ def _judge(match: Match, conditionals: list[_Conditional], model: Statement) -> 
     return replace(found_pass, coverage=Coverage(model.layout.names, tested=tuple(tested), untested=untested))
 
 
-def _support_fault(match: Match, model: Statement) -> Comparison | None:
+def _support_fault(match: Match, model: Statement) -> Agreement | None:
     ends = np.array([(h.lower, h.upper) for h in match.parsed.hyperparameters]).reshape(-1, 2).T
     reached = np.sort([match.sds(end) for end in ends], axis=0).T
     for (name, prior), (lower, upper) in zip(model.unknowns.items(), reached, strict=True):

@@ -22,7 +22,7 @@ SHORT_REACH = 1e-3
 
 
 @dataclass(frozen=True)
-class Frame:
+class Basis:
     """Coordinates z for the points centre + z @ directions. Only the parameters at `free` move."""
 
     centre: Array
@@ -34,7 +34,7 @@ class Frame:
 class ReadOff:
     """The posterior is N(0, I) in `frame`, and the program's variables are mean + z @ loadings."""
 
-    frame: Frame
+    frame: Basis
     mean: Array
     loadings: Array
     log_integral: float  # of the density over the free parameters
@@ -43,7 +43,7 @@ class ReadOff:
     bends: Array  # how far each variable is from affine at those points, in its own units
 
 
-def read_off(program: Program, frame: Frame) -> ReadOff | None:
+def read_off(program: Program, frame: Basis) -> ReadOff | None:
     """None if the density is zero at some point. A large `misfit` says that it is not a proper Gaussian."""
     size = len(frame.free)
     for _ in range(MAX_PASSES):

@@ -23,7 +23,7 @@ def test_an_importance_sample_passes_with_its_weights_and_fails_without(target):
     exact, x, told = wide(target)
     result = check(x, exact, **told)
     assert result.verdict == "pass"
-    assert "as weighted (ESS" in str(result)
+    assert "as weighted (Pareto k" in str(result)
     assert check(x, exact).verdict == "fail"
     assert check(x, exact, log_weights=told["log_weights"] / 2).verdict == "fail"
 

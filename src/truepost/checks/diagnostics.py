@@ -15,7 +15,8 @@ _VALUES_AT_A_TIME = 2**20
 def diagnose(draws: Draws, evidence: Evidence | None, divergences: int | None) -> Diagnostics:
     from arviz_stats.base import array_stats
 
-    nothing = Diagnostics(None, None, None, divergences)
+    length = draws.length if evidence and draws.length < evidence.draws else None
+    nothing = Diagnostics(None, None, None, divergences, draws=length)
     if draws.weights is not None:  # R-hat and the others take no weights
         return replace(nothing, ess_weights=draws.weights.ess, pareto_k=draws.weights.pareto_k)
     if evidence is None:
@@ -37,7 +38,6 @@ def diagnose(draws: Draws, evidence: Evidence | None, divergences: int | None) -
     worst = r_hat.max(), bulk.min(), tail.min()
     r_hat, bulk, tail = (float(value) if 0 < value < np.inf else None for value in worst)
     entries = len(chosen) if len(chosen) < len(live) else None
-    length = draws.length if draws.length < evidence.draws else None
     return Diagnostics(r_hat, bulk, tail, divergences, entries, length)
 
 

@@ -23,7 +23,6 @@ from truepost.checks.rounding import infer_rounding
 from truepost.checks.significance import t_tests
 from truepost.checks.summary import Summary, summarise
 from truepost.checks.tally import Tally
-from truepost.checks.words import rough
 from truepost.posterior.base import Posterior
 from truepost.results import Coverage, Finding, Result, Verdict
 
@@ -115,7 +114,7 @@ def _conclude(
         )
     tested, untested = covered
     if draws.weights:
-        tested += (f"as weighted (ESS {rough(draws.weights.ess)}, Pareto k {draws.weights.pareto_k:.2f})",)
+        tested += (f"as weighted (Pareto k {draws.weights.pareto_k:.2f})",)
 
     def result(verdict: Verdict, *findings: Finding, needed: int | None = None) -> Result:
         coverage = Coverage(exact.layout.names, (), tested, untested)

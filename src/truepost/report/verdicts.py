@@ -110,13 +110,13 @@ def _section(result: Result) -> Iterator[Element]:
         yield cells_table(result.cells)
     if (diagnostics := result.diagnostics) is not None:
         seen = f"the {diagnostics.entries:,} entries that mix worst" if diagnostics.entries else "all entries"
-        seen += f", in the first {diagnostics.draws:,} draws of each chain" if diagnostics.draws else ""
+        part = f", in the first {diagnostics.draws:,} draws of each chain" if diagnostics.draws else ""
         if diagnostics.ess_weights is None:
             yield Heading("ArviZ's diagnostics", 3)
-            yield Paragraph(f"The worst over {seen}. They take no part in the verdict.")
+            yield Paragraph(f"The worst over {seen}{part}. They take no part in the verdict.")
         else:
             yield Heading("The weights", 3)
-            yield Paragraph("Every average is weighted. Above a Pareto k of 0.7, none can be relied on.")
+            yield Paragraph(f"How uneven they are{part}. Above a Pareto k of 0.7, no average is reliable.")
         yield diagnostics_table(diagnostics)
 
 

@@ -434,9 +434,9 @@ def test_what_is_no_pair_is_refused_in_the_models_terms(case):
 
 
 def test_the_probe_catches_a_rule_that_miscounts(monkeypatch):
-    trials = counts.Tally._trials
+    trials = counts.Exponents._trials
     monkeypatch.setattr(
-        counts.Tally, "_trials", lambda self, rv, p, y, rest: trials(self, rv, p, y + 1, rest)
+        counts.Exponents, "_trials", lambda self, rv, p, y, rest: trials(self, rv, p, y + 1, rest)
     )
     with pytest.raises(truepost.NotExactError, match="log density differs"):
         solved("binomial")

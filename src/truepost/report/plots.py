@@ -162,7 +162,7 @@ def plot_convergence(
         for axis in (ax.xaxis, ax.yaxis):
             decades = np.ptp(np.log10(axis.get_view_interval()))
             axis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2 else (1,)))
-            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.9g}"))
         ax.minorticks_off()
     return _legend(ax)
 

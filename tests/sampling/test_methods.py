@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 import toy_samplers
 from scipy import stats
@@ -9,6 +10,7 @@ from scipy import stats
 import truepost
 from truepost.api.sample import runner
 from truepost.sampling.methods import METHODS
+from truepost.sampling.pymc_target import PymcTarget
 from truepost.sampling.target import Request
 from truepost.sampling.user import load_function
 
@@ -196,3 +198,17 @@ def test_blackjax_runs_a_pymc_model():
         pm.HalfNormal("x", 3)
     exact = truepost.Independent({"x": stats.halfnorm(scale=3)})
     truepost.testing.assert_matches(truepost.sample(model, "blackjax", draws=4000), exact, alpha=1e-4)
+
+
+def test_pymcs_nuts_starts_on_a_twin_with_unknown_sds():
+    draws = truepost.sample(truepost.load("nile-unknown"), "pymc", chains=1, draws=5)
+    assert draws["posterior"]["process_sd"].shape == (1, 5)
+
+
+def test_a_start_is_found_where_a_sum_is_too_long_for_python():
+    with pm.Model() as model:
+        x = pm.Normal("x", shape=40)
+        pm.Normal("y", pm.Deterministic("total", pt.add(*(x[i] for i in range(40)))), observed=1.0)
+    target = PymcTarget(model)
+    assert target.entries == 41
+    assert target.uncompiled.logp(np.zeros(40)) == pytest.approx(-41 * np.log(2 * np.pi) / 2 - 0.5)

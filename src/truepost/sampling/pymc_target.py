@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property
 from typing import Any
 
 import arviz_base
@@ -18,24 +18,44 @@ from truepost.layout import Array
 from truepost.sampling.target import Request, Runner, Sampled, Target
 
 
+def _compiled(inputs: Any, outputs: Any, mode: str | None = None) -> Callable[..., Any]:
+    return pm.compile(inputs, outputs, mode=mode, trust_input=True, on_unused_input="ignore")
+
+
+def _interpreted(inputs: Any, outputs: Any) -> Callable[..., Any]:
+    """Python cannot run every graph, such as a sum of over 32 terms. Those are compiled after all."""
+    in_python, compiled = (
+        _compiled(inputs, outputs, "FAST_COMPILE"),
+        cache(lambda: _compiled(inputs, outputs)),
+    )
+
+    def function(*values: Array) -> Any:
+        try:
+            return in_python(*values)
+        except NotImplementedError:
+            return compiled()(*values)
+
+    return function
+
+
 class PymcTarget:
     """The model's density over its unconstrained coordinates, Jacobians included.
 
     The draws hold `names`: by default, the model's free variables and Deterministics. Each function is
-    compiled, in PyTensor's `mode`, when it is first called.
+    compiled when it is first called, unless it is run `in_python`.
     """
 
-    def __init__(self, model: pm.Model, names: tuple[str, ...] = (), mode: str | None = None) -> None:
+    def __init__(self, model: pm.Model, names: tuple[str, ...] = (), in_python: bool = False) -> None:
         if not model.free_RVs:
             raise ValueError("the model has no free variables to sample")
         self.model = model
         self.names = names or tuple(variable.name for variable in model.free_RVs + model.deterministics)
-        self._compile = partial(pm.compile, mode=mode, trust_input=True, on_unused_input="ignore")
+        self._compile = _interpreted if in_python else _compiled
 
     @cached_property
     def uncompiled(self) -> "PymcTarget":
         """The same density, run in Python: quicker for the few calls that find a starting point."""
-        return PymcTarget(self.model, tuple(free.name for free in self.model.free_RVs), "FAST_COMPILE")
+        return PymcTarget(self.model, tuple(free.name for free in self.model.free_RVs), in_python=True)
 
     @cached_property
     def initial_point(self) -> Array:

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pytensor.graph import ancestors, rewrite_graph
 from twin_models import (
     GROUPS,
     HALF_NORMAL,
@@ -132,3 +134,9 @@ def test_the_knots_hold_at_any_spacing_and_in_any_units(seed, T, n, m, noise, un
 def test_an_unknown_parameterisation_is_refused():
     with pytest.raises(ValueError, match="parameterisation must be one of"):
         truepost.to_pymc(regression(), "centered")
+
+
+def test_the_graph_of_an_unknown_process_sd_does_not_grow_with_the_steps():
+    walk = truepost.Trajectory(np.zeros(200), 1, {"prior": "half-normal", "scale": 1}, 1, 1, 0, 1)
+    graph = rewrite_graph(truepost.to_pymc(walk).logp(), include=("canonicalize", "specialize"))
+    assert max(len(v.owner.inputs) for v in ancestors([graph]) if v.owner) < 32

@@ -27,7 +27,8 @@ def tuned(model: Regression | Trajectory) -> None:
         log_density += sum(
             count * pt.log(ratio) for count, ratio in zip(counts, ratios, strict=True) if count
         )
-        stretch = pt.stack(ratios)[table.sd]
+        # PyTensor would turn an index into a stack of scalars into one node with an input for each entry.
+        stretch = pt.add(*(1.0 * (table.sd == place) * ratio for place, ratio in enumerate(ratios)))
         if table.centring.any():
             divisor = pt.sqrt(1 - table.centring + table.centring * stretch**2)
             pm.Normal("z_jacobian", 0, divisor[table.row], observed=np.zeros(form.size))  # -Σ log divisor

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from textwrap import indent
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -31,10 +31,36 @@ def escaped(text: object) -> str:
 
 
 def renderer() -> "MarkdownIt":
-    """CommonMark with tables. It lets no raw HTML through."""
+    """CommonMark with tables, formulas between dollars and highlighted code. It lets no raw HTML through."""
     from markdown_it import MarkdownIt
+    from mdit_py_plugins.dollarmath import dollarmath_plugin
 
-    return MarkdownIt("js-default")
+    markdown_it = MarkdownIt("js-default", {"highlight": _highlighted})
+    # As on git hosts, "$5 and $6" is no formula.
+    return markdown_it.use(
+        dollarmath_plugin, allow_labels=False, allow_space=False, allow_digits=False, renderer=_mathml
+    )
+
+
+def _mathml(latex: str, options: dict[str, Any]) -> str:
+    from latex2mathml.converter import convert
+
+    # The converter knows aligned rows by another name, and would set \sim as a letter, with no space.
+    latex = re.sub(r"\\sim(?![a-z])", r"\\thicksim", latex.replace("{aligned}", "{align*}"))
+    return convert(latex, display="block" if options["display_mode"] else "inline")
+
+
+def _highlighted(code: str, language: str, _attributes: str) -> str:
+    """Spans with Pygments' classes, which the page's style sheet colours. Empty for plain text."""
+    from pygments import highlight
+    from pygments.formatters import HtmlFormatter
+    from pygments.lexers import get_lexer_by_name
+    from pygments.util import ClassNotFound
+
+    try:
+        return highlight(code, get_lexer_by_name(language), HtmlFormatter(nowrap=True))
+    except ClassNotFound:
+        return ""
 
 
 class Element(ABC):
@@ -75,7 +101,7 @@ class Paragraph(Element):
 
 @dataclass(frozen=True)
 class Markdown(Element):
-    """The project's own prose, with emphasis, lists and links. Never users' text."""
+    """The project's own prose, with emphasis, lists, links and LaTeX between dollars. Never users' text."""
 
     source: str
 
@@ -91,6 +117,22 @@ class Code(Element):
     def markdown(self) -> str:
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", self.text))])
         return "\n".join([fence + self.language, *map(printable, self.text.strip("\n").split("\n")), fence])
+
+
+@dataclass(frozen=True)
+class Folded(Element):
+    """Elements that the reader sees after a click on `summary`."""
+
+    summary: str
+    elements: Sequence[Element]
+
+    def markdown(self) -> str:
+        return self.around("\n\n".join(element.markdown() for element in self.elements))
+
+    def around(self, content: str) -> str:
+        """Markdown has no such element, so both forms of a page use HTML's."""
+        summary = html.escape(printable(self.summary))
+        return f"<details>\n<summary>{summary}</summary>\n\n{content}\n\n</details>"
 
 
 @dataclass(frozen=True)

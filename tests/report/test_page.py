@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from truepost.markup import Code, Heading, Paragraph, TextTable, VerdictBox, printable
+from truepost.markup import Code, Folded, Heading, Markdown, Paragraph, TextTable, VerdictBox, printable
 from truepost.report.page import Figure, Image, Page
 
 
@@ -23,6 +23,7 @@ class Parsed(HTMLParser):
 
 
 MARKUP = [*"\\`*_[]()<>&|~$#!-+=:@ \n\t.1a", "<b>", "&amp;", "```", "---", "1. ", "[a](b)", "http://a.b"]
+MARKUP += ["$a$", "$$", "\\$"]
 
 
 @settings(max_examples=150)
@@ -38,6 +39,7 @@ def test_users_text_stays_text_in_html_and_in_markdown(text):
         lambda t: VerdictBox("pass", t, t, [(t, printable(t)), (t, None)], [t]),
         lambda t: VerdictBox("pass", t, "", details=Heading(f"1. {t}")),
         lambda t: Figure([Image(t, b"", 1)], t),
+        lambda t: Folded(t, [Paragraph(t)]),
     )
     for make in makers:
         for render in (Page.html, lambda page: renderer.render(page.markdown())):
@@ -49,3 +51,29 @@ def test_users_text_stays_text_in_html_and_in_markdown(text):
 
 def test_plain_words_and_numbers_stay_readable_in_markdown():
     assert Paragraph("-0.5 of noise_sd, at 10%.").markdown() == "-0.5 of noise_sd, at 10%."
+
+
+def test_formulas_become_mathml_in_the_page_and_stay_latex_in_markdown():
+    source = "If $a < b$, for $5 or $6:\n\n$$\n\\begin{aligned} x &= \\frac{a}{b} \\end{aligned}\n$$"
+    page = Page("t", [Markdown(source)])
+    parsed = Parsed(page.html())
+    assert parsed.tags.count("math") == 2
+    assert {"mfrac", "mtable"} <= set(parsed.tags)
+    assert "a<b, for $5 or $6:" in parsed.text
+    assert source in page.markdown()
+
+
+def test_code_is_highlighted_and_keeps_its_text():
+    code = 'if a < b:\n    print("</pre>$x$")'
+    html = Page("t", [Code(code, "python"), Code(code, "no-such-language")]).html()
+    assert html.count('<span class="k">if</span>') == 1
+    assert Parsed(html).text.count(code) == 2
+
+
+def test_a_folded_element_holds_tables_and_figures_in_both_forms():
+    inner = [TextTable(["a"], [[1]]), Figure([Image("plot", b"png", 1)])]
+    page = Page("t", [Folded("Solution", inner)]).with_image_paths()
+    assert [image.path for image in page.images] == ["figures/plot.png"]
+    for html in (page.html(), MarkdownIt("commonmark").enable("table").render(page.markdown())):
+        inside = Parsed(html[html.index("<details>") : html.index("</details>")])
+        assert {"summary", "table", "img"} <= set(inside.tags)

@@ -4,12 +4,12 @@ import base64
 import html
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from typing import Any
 
-from truepost.markup import Element, Heading, escaped, printable, renderer
+from truepost.markup import Element, Folded, Heading, escaped, printable, renderer
 
 HTML_FILE, MARKDOWN_FILE, FIGURE_FOLDER = "index.html", "report.md", "figures"
 # Tells a file of ours, which a new report may replace, from the user's own.
@@ -49,7 +49,7 @@ class Page:
 
     @property
     def images(self) -> list[Image]:
-        return [image for figure in self.elements if isinstance(figure, Figure) for image in figure.images]
+        return [*_images(self.elements)]
 
     def with_image_paths(self, is_taken: Callable[[str], bool] = lambda _: False) -> "Page":
         """Each image gets a path from its name, with a number where that path is taken."""
@@ -61,13 +61,14 @@ class Page:
             used.add(path := next(path for path in paths if path not in used and not is_taken(path)))
             return replace(image, path=path)
 
-        elements = [
-            replace(element, images=[*map(placed, element.images)])
-            if isinstance(element, Figure)
-            else element
-            for element in self.elements
-        ]
-        return Page(self.title, elements)
+        def with_paths(element: Element) -> Element:
+            if isinstance(element, Folded):
+                return replace(element, elements=[*map(with_paths, element.elements)])
+            if isinstance(element, Figure):
+                return replace(element, images=[*map(placed, element.images)])
+            return element
+
+        return Page(self.title, [*map(with_paths, self.elements)])
 
     def markdown(self) -> str:
         parts = (element.markdown() for element in (Heading(self.title, 1), *self.elements))
@@ -79,11 +80,15 @@ class Page:
         markdown_it.add_render_rule("image", _embedded_image)
         markdown_it.add_render_rule("link_open", _html_link)
         images = {image.path: image for image in page.images}
-        body = ""
-        for element in (Heading(self.title, 1), *page.elements):
+
+        def rendered(element: Element) -> str:
+            if isinstance(element, Folded):
+                return element.around("".join(map(rendered, element.elements))) + "\n"
             attributes = "".join(f' {key}="{html.escape(v)}"' for key, v in element.attributes.items())
-            rendered = markdown_it.render(element.markdown(), {"images": images})
-            body += f"<div{attributes}>\n{rendered}</div>\n" if attributes else rendered
+            content = markdown_it.render(element.markdown(), {"images": images})
+            return f"<div{attributes}>\n{content}</div>\n" if attributes else content
+
+        body = "".join(map(rendered, (Heading(self.title, 1), *page.elements)))
         style = files("truepost.report").joinpath("page.css").read_text(encoding="utf-8")
         return (
             f'<!DOCTYPE html>\n{MARK}\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
@@ -91,6 +96,14 @@ class Page:
             f'<link rel="icon" href="data:,">\n<title>{html.escape(printable(self.title))}</title>\n'
             f"<style>\n{style}</style>\n</head>\n<body>\n<main>\n{body}</main>\n</body>\n</html>\n"
         )
+
+
+def _images(elements: Sequence[Element]) -> Iterator[Image]:
+    for element in elements:
+        if isinstance(element, Folded):
+            yield from _images(element.elements)
+        elif isinstance(element, Figure):
+            yield from element.images
 
 
 def _embedded_image(_renderer: Any, tokens: Sequence[Any], index: int, _options: Any, env: Any) -> str:

@@ -16,6 +16,7 @@ from .io.catalogue import catalogue as catalogue
 from .io.catalogue import load as load
 from .io.draws import read_draws as read_draws
 from .models.regression import Regression as Regression
+from .models.structural import structural as structural
 from .models.trajectory import Trajectory as Trajectory
 from .posterior.base import Posterior as Posterior
 from .posterior.gaussian import Gaussian as Gaussian

@@ -12,6 +12,7 @@ from truepost.io.text import read_text, suggestion
 from truepost.models import groups
 from truepost.models.prior import FAMILIES
 from truepost.models.regression import Regression
+from truepost.models.structural import structural
 from truepost.models.trajectory import Trajectory
 
 MAX_MODEL_BYTES = 4 * 2**20
@@ -21,12 +22,14 @@ _SETTINGS: dict[str, type] = {
     **dict.fromkeys(("kind", "name", "description", "data", "encoding", "decimal", "time"), str),
     **dict.fromkeys(("coefficients", "states", "series", "groups"), list),
     **dict.fromkeys(("intercept", "ordered"), bool),
+    "period": int,
 }
-_TYPE_WORDS = {str: "text in quotes", list: "a list", bool: "true or false"}
+_TYPE_WORDS = {str: "text in quotes", list: "a list", bool: "true or false", int: "a whole number"}
 _COMMON = ("kind", "name", "description", "data", "encoding", "decimal")
 _REQUIRED = {
     "regression": ("y",),
     "trajectory": ("y", "transition", "process_cov", "observation", "observation_cov", "initial_cov"),
+    "structural": ("y", "level_sd", "observation_sd"),
 }
 _OPTIONAL = {
     "regression": (
@@ -34,7 +37,13 @@ _OPTIONAL = {
         *("noise_sd", "noise_cov", "weights", "prior_mean", "prior_cov"),
     ),
     "trajectory": ("initial_mean", "inputs", "observation_offset", "time", "ordered", "states", "series"),
+    "structural": (
+        *("slope_sd", "period", "seasonal_sd", "initial_mean", "initial_cov"),
+        *("time", "ordered", "states", "series"),
+    ),
 }
+_NOUNS = {"regression": "a regression", "trajectory": "a trajectory", "structural": "a structural model"}
+_STRUCTURAL_SDS = ("level_sd", "slope_sd", "seasonal_sd", "observation_sd")
 _BY_MEASUREMENT = ("noise_sd", "weights")
 _MAY_BE_FLAT = ("prior_cov", "initial_cov")
 _CONSTANT = ("prior_mean", "prior_cov", "initial_mean", "initial_cov")
@@ -65,20 +74,24 @@ def _model(path: Path, keys: dict[str, Any]) -> Regression | Trajectory:
     columns = _read_columns(path, keys)
     if keys["kind"] == "regression":
         return Regression(**_regression(arguments, columns))
+    if keys["kind"] == "structural":
+        return structural(**(arguments if columns is None else arguments | _series(arguments, columns)))
     return Trajectory(**_trajectory(arguments, columns))
 
 
 def _check_keys(keys: dict[str, Any]) -> None:
     kind = keys.get("kind")
     if not isinstance(kind, str) or kind not in _REQUIRED:
-        raise ValueError(f'kind must be "regression" or "trajectory"; got {kind!r}')
+        raise ValueError(f'kind must be "regression", "trajectory" or "structural"; got {kind!r}')
     known = _COMMON + _REQUIRED[kind] + _OPTIONAL[kind]
     for key, value in keys.items():
         if key not in known:
-            raise ValueError(f"a {kind} has no key {key!r}; {suggestion(key, known)}")
+            raise ValueError(f"{_NOUNS[kind]} has no key {key!r}; {suggestion(key, known)}")
         if key in _SETTINGS:
             if not isinstance(value, _SETTINGS[key]):
                 raise ValueError(f"{key} must be {_TYPE_WORDS[_SETTINGS[key]]}; got {value!r}")
+        elif key in _STRUCTURAL_SDS:
+            _check_sd(key, value)
         elif key in _MAY_BE_UNKNOWN and isinstance(value, dict):
             _check_prior_keys(key, value)
         elif key in ("process_cov", "observation_cov") and is_sum(value):
@@ -97,9 +110,9 @@ def _check_keys(keys: dict[str, Any]) -> None:
                 flat = ', or be "flat"' if key in _MAY_BE_FLAT else ""
                 raise ValueError(f"{key} must hold numbers{flat}; got {next(column_names(value))!r}")
     if missing := [key for key in _REQUIRED[kind] if key not in keys]:
-        raise ValueError(f"a {kind} needs {', '.join(missing)}")
+        raise ValueError(f"{_NOUNS[kind]} needs {', '.join(missing)}")
     if keys.get("initial_cov") is not None and "initial_mean" not in keys:
-        raise ValueError('a trajectory needs initial_mean, unless initial_cov is "flat"')
+        raise ValueError(f'{_NOUNS[kind]} needs initial_mean, unless initial_cov is "flat"')
     for number, group in enumerate(keys.get("groups", ())):
         _check_group_keys(f"groups[{number}]", group, "data" in keys)
     if keys.get("decimal", ".") not in (".", ","):
@@ -111,16 +124,20 @@ def _check_prior_keys(key: str, prior: dict[str, Any]) -> None:
     shape_of(f"{key}.times", prior.get("times", 1))
 
 
+def _check_sd(key: str, sd: Any) -> None:
+    if isinstance(sd, dict):
+        _check_prior_keys(key, sd)
+    elif shape_of(key, sd) or varies(sd):
+        raise ValueError(f"{key} must be a number or a prior; got {sd!r}")
+
+
 def _check_group_keys(key: str, group: Any, has_table: bool) -> None:
     if not isinstance(group, dict):
         raise ValueError(f'{key} must be a table, such as {{ by = "subject", sd = 1 }}; got {group!r}')
     _require_known(key, group, groups.KEYS)
     if missing := [name for name in ("by", "sd") if name not in group]:
         raise ValueError(f"{key} needs {' and '.join(missing)}")
-    if isinstance(group["sd"], dict):
-        _check_prior_keys(f"{key}.sd", group["sd"])
-    elif shape_of(f"{key}.sd", group["sd"]) or varies(group["sd"]):
-        raise ValueError(f"{key}.sd must be a number or a prior; got {group['sd']!r}")
+    _check_sd(f"{key}.sd", group["sd"])
     for name in group.keys() & {"by", "X"}:
         if has_table and not isinstance(group[name], str):
             raise ValueError(
@@ -155,7 +172,7 @@ def _read_columns(path: Path, keys: dict[str, Any]) -> Columns | None:
         ordered=keys.get("ordered", False),
         encoding=keys.get("encoding", "utf-8"),
         decimal=keys.get("decimal"),
-        empty_rows_are_steps=keys["kind"] == "trajectory" and not time,
+        empty_rows_are_steps=keys["kind"] != "regression" and not time,
     )
     return Columns(table)
 
@@ -215,19 +232,25 @@ def _group(group: dict[str, Any], columns: Columns, needed: np.ndarray) -> dict[
     )
 
 
-def _trajectory(arguments: dict[str, Any], columns: Columns | None) -> dict[str, Any]:
-    if columns is None:
-        return arguments
+def _series(arguments: dict[str, Any], columns: Columns) -> dict[str, Any]:
+    """The observations through time, with their labels."""
     series = arguments["y"] if isinstance(arguments["y"], list) else [arguments["y"]]
     y = columns.stack("y", series)
     if y.ndim != 2:
         raise ValueError("y must be a column, or a list of columns")
+    return {"y": y, "time": columns.table.times, "series": arguments.get("series", series)}
+
+
+def _trajectory(arguments: dict[str, Any], columns: Columns | None) -> dict[str, Any]:
+    if columns is None:
+        return arguments
+    arguments = arguments | _series(arguments, columns)
+    y = arguments["y"]
     shapes = (shape_of(key, arguments.get(key, 0)) for key in ("transition", "observation", "initial_mean"))
     m = y.shape[1]
     n = next((shape[-1] for shape in shapes if shape), m)
     seen, moves = ~np.isnan(y), np.ones(len(y) - 1, dtype=bool)
     return arguments | {
-        "y": y,
         "transition": columns.matrix("transition", arguments["transition"], (n, n), moves),
         "inputs": columns.vector("inputs", arguments.get("inputs"), n, moves),
         "process_cov": columns.covariance("process_cov", arguments["process_cov"], n, moves),
@@ -236,6 +259,4 @@ def _trajectory(arguments: dict[str, Any], columns: Columns | None) -> dict[str,
             "observation_offset", arguments.get("observation_offset"), m, seen
         ),
         "observation_cov": columns.covariance("observation_cov", arguments["observation_cov"], m, seen),
-        "time": columns.table.times,
-        "series": arguments.get("series", series),
     }

@@ -10,7 +10,7 @@ import numpy as np
 from truepost.arrays import as_floats
 from truepost.layout import Array, Indices, Variable
 from truepost.models.labels import as_labels, as_name
-from truepost.models.prior import Prior, as_prior
+from truepost.models.prior import Prior, as_sd
 
 KEYS = ("by", "X", "sd", "name")
 
@@ -66,7 +66,7 @@ def _group(number: int, value: Mapping[str, Any] | Group, y: Array) -> Group:
         raise ValueError(f"{key}.X has shape {X.shape}, but must be one column like y, {y.shape}")
     columns = getattr(value["by"], "name", None), getattr(value["X"], "name", None) if "X" in value else ""
     name = as_name(f"{key}.name", value.get("name", default_name(*columns) or f"group{number}"))
-    return Group(name, levels, index, X, _sd(f"{key}.sd", value["sd"]))
+    return Group(name, levels, index, X, as_sd(f"{key}.sd", value["sd"]))
 
 
 def _factor(key: str, by: Any, y: Array) -> tuple[tuple[Any, ...], Indices]:
@@ -86,13 +86,3 @@ def _factor(key: str, by: Any, y: Array) -> tuple[tuple[Any, ...], Indices]:
     index[~is_missing] = [places[label] for label in labels[~is_missing]]
     index.setflags(write=False)
     return tuple(names[old] for old in order), index
-
-
-def _sd(key: str, value: Any) -> float | Prior:
-    if isinstance(value, Mapping | Prior):
-        if (prior := as_prior(key, value)).family == "conjugate":
-            raise ValueError(f"{key}: only noise_sd has a conjugate prior")
-        return prior
-    if (sd := as_floats(key, value)).ndim or sd <= 0:
-        raise ValueError(f"{key} must be a positive number or a prior; got {value!r}")
-    return float(sd)

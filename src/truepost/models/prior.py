@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from truepost.arrays import as_floats
+
 # Each family's parameters. "conjugate" puts InverseGamma(shape, scale) on the variance, and multiplies a
 # regression's prior covariance by that variance. The others are priors on the sd.
 FAMILIES = {
@@ -49,3 +51,14 @@ def as_prior(name: str, value: Mapping[str, Any] | Prior) -> Prior:
     if family == "uniform" and not 0 <= parameters["lower"] < parameters["upper"]:
         raise ValueError(f"{name}: a uniform prior needs 0 <= lower < upper")
     return Prior(family, {key: float(number) for key, number in parameters.items()})
+
+
+def as_sd(name: str, value: Any, *, may_be_zero: bool = False) -> float | Prior:
+    """One sd, known or unknown."""
+    if isinstance(value, Mapping | Prior):
+        if (prior := as_prior(name, value)).family == "conjugate":
+            raise ValueError(f"{name}: only noise_sd has a conjugate prior")
+        return prior
+    if (sd := as_floats(name, value)).ndim or sd < 0 or (sd == 0 and not may_be_zero):
+        raise ValueError(f"{name} must be {'0, ' * may_be_zero}a positive number or a prior; got {value!r}")
+    return float(sd)

@@ -149,6 +149,20 @@ class Trajectory:
         return Stacks(A, np.atleast_2d(self.inputs), Q, C, np.atleast_2d(self.observation_offset), R)
 
     @property
+    def components(self) -> tuple[int, ...]:
+        """The places of the states that are worth showing: all but those that are a lag of another."""
+        A, u, Q, *_ = self.stacks
+        is_copy = ((A != 0).any(0).sum(1) == 1) & ~u.any(0) & ~Q.any((0, 1))
+        # copies[i, j] says that x[k+1, i] = x[k, j] at every step.
+        copies = (A == 1).all(0) & is_copy[:, None]
+        # States that only pass their values round a ring, as a constant does, are lags of nothing else.
+        reached = ~copies.any(1)
+        is_lag = np.zeros_like(reached)
+        while (found := copies[:, reached].any(1) & ~reached).any():
+            is_lag, reached = is_lag | found, reached | found
+        return tuple(np.flatnonzero(~is_lag).tolist())
+
+    @property
     def unknowns(self) -> dict[str, Prior]:
         """The unknown noise scales, by their variables' names."""
         return {term.name: term.prior for term in self._terms if term.name and term.prior}

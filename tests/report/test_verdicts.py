@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import re
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 
 import truepost
 from truepost.report import read_results, write_report
+from truepost.report.verdicts import drawn
 
 STORED = Path(__file__).with_name("results-version-1.json")
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -40,6 +42,13 @@ def test_the_json_draws_the_same_report_again(report, tmp_path):
     assert strict_json(report / "results.json")["format_version"] == 3
     write_report(read_results(report), tmp_path)
     for name in ("index.html", "report.md", "results.json"):
+        assert (tmp_path / name).read_bytes() == (report / name).read_bytes()
+
+
+def test_results_drawn_elsewhere_make_the_same_report(report, results, tmp_path):
+    sent = pickle.loads(pickle.dumps([*map(drawn, results)]))
+    write_report(sent, tmp_path, command="truepost run ```")
+    for name in ("index.html", "results.json"):
         assert (tmp_path / name).read_bytes() == (report / name).read_bytes()
 
 

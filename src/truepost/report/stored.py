@@ -3,7 +3,9 @@
 import json
 import os
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 
 from truepost.io.text import read_text
 from truepost.layout import Array, Indices
+from truepost.markup import Element
 from truepost.report.folder import JSON_FILE
 from truepost.results import Diagnostics, Result
 from truepost.results.model_summary import ModelSummary
@@ -22,11 +25,12 @@ MAX_RESULTS_BYTES = 2**30
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StoredResult(Result):
-    """A result read from a file. It holds the model's summary, and not the model."""
+    """A result as plain data. It holds the model's summary, and not the model or the draws."""
 
     stored_model: ModelSummary | None = None
     stored_versions: dict[str, str] = field(default_factory=dict)
     command: str | None = None
+    section: tuple[Element, ...] | None = None  # its part of the page, if that is drawn already
 
     @property
     def model_summary(self) -> ModelSummary | None:
@@ -35,6 +39,16 @@ class StoredResult(Result):
     @property
     def versions(self) -> dict[str, str]:
         return self.stored_versions
+
+
+def as_stored(result: Result) -> StoredResult:
+    """With all that is computed on demand computed now, and once."""
+    if isinstance(result, StoredResult):
+        return result
+    values = {member.name: getattr(result, member.name) for member in fields(Result)}
+    values |= {"model": None, "parts": tuple(map(as_stored, result.parts))}
+    values["diagnose"] = partial(copy, result.diagnostics)
+    return StoredResult(**values, stored_model=result.model_summary, stored_versions=result.versions)
 
 
 def results_to_dict(results: Sequence[Result], command: str | None) -> dict[str, Any]:
@@ -92,4 +106,4 @@ def _structured(stored: dict[str, Any], command: str | None) -> StoredResult:
     }
     values["command"] = command
     values["parts"] = tuple(_structured(part, command) for part in stored.get("parts", ()))
-    return StoredResult(**values, diagnose=None if diagnostics is None else lambda: diagnostics)
+    return StoredResult(**values, diagnose=partial(copy, diagnostics))

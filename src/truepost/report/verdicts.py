@@ -3,12 +3,13 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from truepost.markup import Code, Element, Heading, Paragraph, TextTable
 from truepost.report.folder import require_replaceable, write_page
 from truepost.report.page import Page
-from truepost.report.stored import StoredResult, results_to_dict
+from truepost.report.stored import StoredResult, as_stored, results_to_dict
 from truepost.results import Result
 from truepost.results.tables import cells_table, diagnostics_table
 
@@ -66,10 +67,22 @@ def write_report(
     if not listed or not all(isinstance(result, Result) for result in listed):
         raise ValueError("write_report takes a result of check, check_model or validate, or a list of them")
     require_replaceable(out_dir)
-    stored_commands = {result.command if isinstance(result, StoredResult) else None for result in listed}
+    stored = [*map(as_stored, listed)]
+    stored_commands = {result.command for result in stored}
     if command is None and len(stored_commands) == 1:
         command = stored_commands.pop()
-    return write_page(report_page(listed, command), out_dir, results_to_dict(listed, command))
+    return write_page(report_page(stored, command), out_dir, results_to_dict(stored, command))
+
+
+def drawn(result: Result) -> StoredResult:
+    """The result as plain data, with its section drawn: nearly all of a report's work.
+
+    It can be pickled, so workers can draw their own results for one `write_report`.
+    """
+    stored = as_stored(result)
+    if stored.section is not None:
+        return stored
+    return replace(stored, section=tuple(_section(stored)), parts=tuple(map(drawn, stored.parts)))
 
 
 def report_page(results: Sequence[Result], command: str | None) -> Page:
@@ -80,10 +93,10 @@ def report_page(results: Sequence[Result], command: str | None) -> Page:
         listed = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
         elements.append(Paragraph(f"Of {len(results)} results: {listed}."))
     sections: list[Element] = []
-    shown = [each for result in results for each in (result, *result.parts)]
+    shown = [each for result in map(drawn, results) for each in (result, *result.parts)]
     for number, result in enumerate(shown, 1):
         heading = None
-        if section := [*_section(result)]:
+        if section := drawn(result).section:
             heading = Heading(f"{number}. " * (len(shown) > 1) + f"{result.name}: {result.qualified_verdict}")
             sections += [heading, *section]
         elements.append(result.verdict_box(heading if len(shown) > 1 else None))

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from collections.abc import Callable
 from typing import Any
 
-from truepost.cli import audit, commands, studies
+from truepost.cli import audit, commands, solve, studies
 
 _MODEL = "a catalogue name, or the path of a model file"
 _SAMPLERS = (
@@ -51,13 +51,9 @@ def parser() -> ArgumentParser:
     _verdict_options(add, "a right sampler fails the whole run at most alpha squared of the time")
     _out_option(add, _FOLDER)
 
-    add = command("solve", commands.solve)
+    add = command("solve", solve.solve)
     add("model", metavar="MODEL", help=_MODEL)
-    add(
-        "--method",
-        help="textbook, kalman, covariance, information or map; for a regression, textbook, batch "
-        "or recursive",
-    )
+    solve.add_options(add)
 
     add = command("check", commands.check)
     add(

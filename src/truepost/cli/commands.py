@@ -14,12 +14,9 @@ from truepost.markup import TextTable
 from truepost.report.folder import require_replaceable
 from truepost.report.stored import results_to_dict
 from truepost.results import Result
-from truepost.results.equations import priors
-from truepost.results.strict_json import plain
 
 # Over several models, the first of these that occurs is the verdict.
 EXIT_STATUS = {"fail": 1, "inconclusive": 3, "pass": 0}
-MAX_PRINTED_ENTRIES = 400
 
 
 def run(arguments: Namespace) -> Printout:
@@ -75,33 +72,6 @@ def check(arguments: Namespace) -> Printout:
         closing.append(lines(f"Report: {page}"))
     text = "\n".join([result.verdict_box().text(), *closing])
     return Printout(lambda: text, result.to_dict, EXIT_STATUS[result.verdict])
-
-
-def solve(arguments: Namespace) -> Printout:
-    """Print a model's exact posterior means and sds, and the prior that it used."""
-    model = load(arguments.model)
-    exact = truepost.solve(model, arguments.method)
-
-    def text() -> str:
-        def row(index: int) -> tuple[str, str, str]:
-            return exact.layout.label(index), f"{exact.flat_mean[index]:.10g}", f"{exact.flat_sd[index]:.6g}"
-
-        size, half = exact.layout.size, MAX_PRINTED_ENTRIES // 2
-        if size <= MAX_PRINTED_ENTRIES:
-            rows = [*map(row, range(size))]
-        else:
-            rows = [
-                *map(row, range(half)),
-                ("(--json has all)", "...", "..."),
-                *map(row, range(size - half, size)),
-            ]
-        evidence = "none under a flat prior" if exact.log_evidence is None else f"{exact.log_evidence:.10g}"
-        closing = lines(*(f"prior: {prior}" for prior in priors(model)), f"log evidence: {evidence}")
-        return f"{TextTable(('entry', 'mean', 'sd'), rows).text()}\n\n{closing}"
-
-    data = {"name": model.name, "mean": exact.mean, "sd": exact.sd, "log_evidence": exact.log_evidence}
-    data["prior"] = priors(model)
-    return Printout(text, lambda: plain(data))
 
 
 def list_models(_: Namespace) -> Printout:

@@ -1,6 +1,7 @@
 """A model stated in TOML, in its constructor's own words, with its data in a CSV file."""
 
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ MAX_MODEL_BYTES = 4 * 2**20
 # The keys that take text, true or false, or a list of labels or groups. All others take entries.
 _SETTINGS: dict[str, type] = {
     **dict.fromkeys(("kind", "name", "description", "data", "encoding", "decimal", "time"), str),
-    **dict.fromkeys(("coefficients", "states", "series", "groups"), list),
+    **dict.fromkeys(("coefficients", "states", "series", "groups", "categorical"), list),
     **dict.fromkeys(("intercept", "ordered"), bool),
     "period": int,
 }
@@ -33,7 +34,7 @@ _REQUIRED = {
 }
 _OPTIONAL = {
     "regression": (
-        *("X", "intercept", "coefficients", "groups"),
+        *("X", "intercept", "categorical", "coefficients", "groups"),
         *("noise_sd", "noise_cov", "weights", "prior_mean", "prior_cov"),
     ),
     "trajectory": ("initial_mean", "inputs", "observation_offset", "time", "ordered", "states", "series"),
@@ -113,10 +114,32 @@ def _check_keys(keys: dict[str, Any]) -> None:
         raise ValueError(f"{_NOUNS[kind]} needs {', '.join(missing)}")
     if keys.get("initial_cov") is not None and "initial_mean" not in keys:
         raise ValueError(f'{_NOUNS[kind]} needs initial_mean, unless initial_cov is "flat"')
+    if keys.get("categorical"):
+        _check_categorical(keys)
     for number, group in enumerate(keys.get("groups", ())):
         _check_group_keys(f"groups[{number}]", group, "data" in keys)
     if keys.get("decimal", ".") not in (".", ","):
         raise ValueError(f'decimal must be "." or ","; got {keys["decimal"]!r}')
+
+
+def _check_categorical(keys: dict[str, Any]) -> None:
+    X = _listed(keys.get("X", []))
+    if "data" not in keys or not _is_table(X, keys["y"]):
+        raise ValueError("categorical needs `data`, one series y, and an X that lists columns, each once")
+    for name in keys["categorical"]:
+        if name not in X:
+            raise ValueError(f"categorical names {name!r}, which X does not list; {suggestion(str(name), X)}")
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _is_table(X: list[Any], y: Any) -> bool:
+    """Whether X only names columns, for one series."""
+    return (
+        all(isinstance(name, str) for name in X) and len(set(X)) == len(X) and shape_of("y", y) in ((), (1,))
+    )
 
 
 def _check_prior_keys(key: str, prior: dict[str, Any]) -> None:
@@ -154,9 +177,11 @@ def _require_known(key: str, table: dict[str, Any], known: tuple[str, ...]) -> N
 
 def _read_columns(path: Path, keys: dict[str, Any]) -> Columns | None:
     """None for a model whose numbers all stand in the model file."""
-    entries = [value for key, value in keys.items() if key not in _SETTINGS]
-    names = list(dict.fromkeys(column_names(entries + [group.get("X") for group in keys.get("groups", ())])))
-    factors = list(dict.fromkeys(g["by"] for g in keys.get("groups", ()) if isinstance(g["by"], str)))
+    categorical, varying = keys.get("categorical", []), keys.get("groups", ())
+    X = [entry for entry in _listed(keys.get("X", [])) if entry not in categorical]
+    entries = [X if key == "X" else value for key, value in keys.items() if key not in _SETTINGS]
+    names = list(dict.fromkeys(column_names(entries + [group.get("X") for group in varying])))
+    factors = list(dict.fromkeys(categorical + [g["by"] for g in varying if isinstance(g["by"], str)]))
     time = [keys["time"]] if "time" in keys else []
     if "data" not in keys:
         if used := names + factors + time:
@@ -169,6 +194,11 @@ def _read_columns(path: Path, keys: dict[str, Any]) -> Columns | None:
         names,
         time=keys.get("time"),
         factors=factors,
+        advice={
+            name: f"if the column holds levels, add {name!r} to the model file's list `categorical`"
+            for name in X
+            if isinstance(name, str) and name not in factors
+        },
         ordered=keys.get("ordered", False),
         encoding=keys.get("encoding", "utf-8"),
         decimal=keys.get("decimal"),
@@ -178,7 +208,7 @@ def _read_columns(path: Path, keys: dict[str, Any]) -> Columns | None:
 
 
 def _regression(arguments: dict[str, Any], columns: Columns | None) -> dict[str, Any]:
-    intercept, X = arguments.pop("intercept", False), arguments.get("X", [])
+    intercept, X = arguments.get("intercept", False), arguments.get("X", [])
     if X == [] and not intercept:
         raise ValueError("a regression needs X, or intercept = true")
     if columns is None:
@@ -200,10 +230,13 @@ def _regression(arguments: dict[str, Any], columns: Columns | None) -> dict[str,
                 arguments[key] = value[0]
         y = columns.stack("y", arguments["y"])
         seen = ~np.isnan(y)
-        X = X if isinstance(X, list) else [X]
-        if all(isinstance(entry, str) for entry in X):
-            arguments.setdefault("coefficients", ["intercept"] * intercept + X)
-        X = columns.stack("X", X, seen)
+        if _is_table(X := _listed(X), arguments["y"]):
+            levels = arguments.get("categorical", ())
+            X = {name: (columns.factor if name in levels else columns.stack)("X", name, seen) for name in X}
+        else:
+            if all(isinstance(entry, str) for entry in X):
+                arguments.setdefault("coefficients", ["intercept"] * intercept + X)
+            X = columns.stack("X", X, seen)
         in_row = seen.reshape(len(y), -1).any(axis=1)
         for key in _BY_MEASUREMENT:
             is_list = isinstance(value := arguments.get(key), list)
@@ -216,25 +249,21 @@ def _regression(arguments: dict[str, Any], columns: Columns | None) -> dict[str,
             arguments["noise_cov"] = columns.covariance(
                 "noise_cov", arguments["noise_cov"], seen.shape[1], seen
             )
-    if intercept:
-        X = np.concatenate([np.ones((*X.shape[:-1], 1)), X], axis=-1)
     return arguments | {"X": X, "y": y}
 
 
 def _group(group: dict[str, Any], columns: Columns, needed: np.ndarray) -> dict[str, Any]:
-    name = groups.default_name(group["by"], group.get("X", ""))
-    slope = {"X": columns.stack("groups", group["X"], needed)} if "X" in group else {}
-    return (
-        ({"name": name} if name else {})
-        | group
-        | slope
-        | {"by": columns.factor("groups", group["by"], needed)}
-    )
+    read: dict[str, Callable[..., Any]] = {"X": columns.stack, "by": columns.factor}
+    return group | {
+        key: groups.NamedColumn(group[key], read[key]("groups", group[key], needed))
+        for key in read
+        if key in group
+    }
 
 
 def _series(arguments: dict[str, Any], columns: Columns) -> dict[str, Any]:
     """The observations through time, with their labels."""
-    series = arguments["y"] if isinstance(arguments["y"], list) else [arguments["y"]]
+    series = _listed(arguments["y"])
     y = columns.stack("y", series)
     if y.ndim != 2:
         raise ValueError("y must be a column, or a list of columns")

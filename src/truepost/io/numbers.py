@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -47,14 +47,22 @@ def has_value(cell: str) -> bool:
 
 
 def parse_numbers(
-    cells: Collection[str], delimiter: str, mark: str | None, place: Callable[[int], str]
+    cells: Collection[str],
+    delimiter: str,
+    mark: str | None,
+    place: Callable[[int], str],
+    advice: Sequence[str] = (),
 ) -> Array:
-    """All cells share one decimal mark: `mark`, or else the one that they settle. `place` locates a cell."""
+    """All cells share one decimal mark: `mark`, or else the one that they settle. `place` locates a cell.
+
+    The cells run row by row, and `advice` has for each column what to add to an error about text.
+    """
     mark = mark or _decimal_mark(cells, delimiter, place)
     numbers = np.empty(len(cells))
     for index, cell in enumerate(cells):
         if (number := _parse_number(cell, mark)) is None:
-            beside = f" where the decimal mark is {mark!r}" if is_number(cell) else ""
+            remedy = f"; {text}" if advice and (text := advice[index % len(advice)]) else ""
+            beside = f" where the decimal mark is {mark!r}" if is_number(cell) else remedy
             raise ValueError(f"{place(index)}: {cell[:40]!r} is not a number{beside}")
         numbers[index] = number
     return numbers

@@ -38,12 +38,13 @@ def read_rows(
     textual: Sequence[int] = (),
     *,
     decimal: str | None = None,
+    advice: Sequence[str] = (),
     empty_rows_are_steps: bool = False,
     full_rows: bool = False,
 ) -> DataRows:
     """The columns at the given positions of `body`, the text that follows line `header.row`."""
     rows = _plain_rows(header, body, numeric, textual, decimal) or _judged_rows(
-        header, body, numeric, textual, decimal, empty_rows_are_steps, full_rows
+        header, body, numeric, textual, decimal, advice, empty_rows_are_steps, full_rows
     )
     if (index := find_summary(rows.numbers, rows.texts)) is not None:
         label = next((repr(x[index].strip()[:40]) for x in rows.texts.values() if x[index].strip()), "this")
@@ -81,6 +82,7 @@ def _judged_rows(
     numeric: Sequence[int],
     textual: Sequence[int],
     decimal: str | None,
+    advice: Sequence[str],
     empty_rows_are_steps: bool,
     full_rows: bool,
 ) -> DataRows:
@@ -123,7 +125,7 @@ def _judged_rows(
     def place(cell: int) -> str:
         return header.place(lines[is_data][cell // len(numeric)], numeric[cell % len(numeric)])
 
-    numbers = parse_numbers(cells[np.ix_(is_data, numeric)].ravel(), header.delimiter, decimal, place)
+    numbers = parse_numbers(cells[np.ix_(is_data, numeric)].ravel(), header.delimiter, decimal, place, advice)
     texts = {p: cells[is_data, p].tolist() for p in range(width) if p in textual or p not in numeric}
     return DataRows(lines[is_data].tolist(), numbers.reshape(is_data.sum(), len(numeric)).T, texts)
 

@@ -1,7 +1,7 @@
 """The named columns of a CSV file, as people really save it."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -39,14 +39,18 @@ def read_table(
     *,
     time: str | None = None,
     factors: Sequence[str] = (),
+    advice: Mapping[str, str] | None = None,
     ordered: bool = False,
     encoding: str = "utf-8",
     decimal: str | None = None,
     empty_rows_are_steps: bool = False,
 ) -> DataTable:
-    """The header is the first row that holds all the columns. The times must rise, unless `ordered`."""
-    advice = "name its encoding in the model file's `encoding` key"
-    text = normalised(read_text(path, MAX_TABLE_BYTES, encoding, advice))
+    """The header is the first row that holds all the columns. The times must rise, unless `ordered`.
+
+    `advice` says, for some of the columns, what to do about text in them.
+    """
+    remedy = "name its encoding in the model file's `encoding` key"
+    text = normalised(read_text(path, MAX_TABLE_BYTES, encoding, remedy))
     textual = [*factors] if time is None else [*factors, time]
     header = _header(path, text, [*columns, *textual])
     numeric, labels = ([_position(header, column) for column in names] for names in (columns, textual))
@@ -55,7 +59,13 @@ def read_table(
     if len(header.names) == 1 and '",' not in body:
         header = replace(header, delimiter="|")
     rows = read_rows(
-        header, body, numeric, labels, decimal=decimal, empty_rows_are_steps=empty_rows_are_steps
+        header,
+        body,
+        numeric,
+        labels,
+        decimal=decimal,
+        advice=[(advice or {}).get(column, "") for column in columns],
+        empty_rows_are_steps=empty_rows_are_steps,
     )
     if (infinite := np.isinf(rows.numbers)).any():
         column, index = np.argwhere(infinite)[0]

@@ -9,10 +9,22 @@ import numpy as np
 
 from truepost.arrays import as_floats
 from truepost.layout import Array, Indices, Variable
-from truepost.models.labels import as_labels, as_name
+from truepost.models.factors import as_factor
+from truepost.models.labels import as_name
 from truepost.models.prior import Prior, as_sd
 
 KEYS = ("by", "X", "sd", "name")
+
+
+@dataclass(frozen=True)
+class NamedColumn:
+    """A column with a name, as a pandas Series is, for those who would not wait for pandas to load."""
+
+    name: str
+    values: Any
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.values, dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +36,9 @@ class Group:
     index: Indices
     X: Array
     sd: float | Prior
+    # The names of the columns that the levels and X came from, where they have any.
+    by_column: str | None = None
+    X_column: str | None = None
 
     @property
     def sd_name(self) -> str:
@@ -45,9 +60,13 @@ def as_groups(values: Sequence[Mapping[str, Any] | Group], y: Array) -> tuple[Gr
     return tuple(_group(number, value, y) for number, value in enumerate(values))
 
 
-def default_name(by: Any, X: Any) -> str | None:
+def _column_name(column: Any) -> str | None:
+    return name if isinstance(name := getattr(column, "name", None), str) else None
+
+
+def _default_name(by: str | None, X: str | None) -> str | None:
     """From the names of a group's columns: "subject", or with a slope "subject_days"."""
-    if not all(isinstance(name, str) for name in (by, X)):
+    if by is None or X is None:
         return None
     return re.sub(r"[\W_]+", "_", f"{by} {X}").strip("_") or None
 
@@ -60,29 +79,11 @@ def _group(number: int, value: Mapping[str, Any] | Group, y: Array) -> Group:
         return value
     if not {"by", "sd"} <= value.keys() <= set(KEYS):
         raise ValueError(f"{key} needs by and sd, and may have X and name; got {list(value)}")
-    levels, index = _factor(f"{key}.by", value["by"], y)
+    levels, index = as_factor(f"{key}.by", value["by"], ~np.isnan(y))
     X = as_floats(f"{key}.X", value.get("X", np.ones(len(y))))
     if X.shape != y.shape:
         raise ValueError(f"{key}.X has shape {X.shape}, but must be one column like y, {y.shape}")
-    columns = getattr(value["by"], "name", None), getattr(value["X"], "name", None) if "X" in value else ""
-    name = as_name(f"{key}.name", value.get("name", default_name(*columns) or f"group{number}"))
-    return Group(name, levels, index, X, as_sd(f"{key}.sd", value["sd"]))
-
-
-def _factor(key: str, by: Any, y: Array) -> tuple[tuple[Any, ...], Indices]:
-    """The levels in rising order, and each row's. A row with a gap in y needs none."""
-    labels = np.array(by, dtype=object)
-    if labels.shape != y.shape:
-        raise ValueError(f"{key} has shape {labels.shape}, but must hold a label for each of {len(y)} rows")
-    is_missing = np.array(by.isna() if hasattr(by, "isna") else [v is None or v != v for v in labels], bool)
-    if (lacking := np.flatnonzero((is_missing := is_missing | np.ma.getmask(by)) & ~np.isnan(y))).size:
-        raise ValueError(f"{key}[{lacking[0]}] is missing, but y is observed there")
-    distinct = list(dict.fromkeys(labels[~is_missing]))
-    if not (names := as_labels(key, distinct, len(distinct))):
-        raise ValueError(f"{key} has no levels")
-    order = sorted(range(len(names)), key=names.__getitem__)
-    places = {distinct[old]: new for new, old in enumerate(order)}
-    index = np.zeros(len(y), np.intp)
-    index[~is_missing] = [places[label] for label in labels[~is_missing]]
-    index.setflags(write=False)
-    return tuple(names[old] for old in order), index
+    by_column, X_column = _column_name(value["by"]), _column_name(value.get("X"))
+    default = _default_name(by_column, X_column if "X" in value else "") or f"group{number}"
+    name = as_name(f"{key}.name", value.get("name", default))
+    return Group(name, levels, index, X, as_sd(f"{key}.sd", value["sd"]), by_column, X_column)

@@ -8,13 +8,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from truepost.arrays import as_covariance, as_floats, as_vector, require_definite
+from truepost.arrays import as_covariance, as_floats, as_vector, read_only, require_definite
 from truepost.layout import Array, Layout, Variable
+from truepost.models.coding import MAX_COEFFICIENTS, Coding, code, column_names, is_table
 from truepost.models.groups import Group, as_groups
 from truepost.models.labels import as_labels, require_distinct
 from truepost.models.prior import Prior, as_prior
-
-MAX_COEFFICIENTS = 5_000
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -25,6 +24,7 @@ class Regression:
     ----------
     X, y
         (N, d) and (N,); for vector measurements, (N, m, d) and (N, m). NaN in y is a gap. d is at most 5,000.
+        X may be a table: a DataFrame, or a dict of columns.
     noise_sd
         A scalar, one sd for each row, or the shape of y. A prior, such as
         `{"prior": "half-normal", "scale": 1}`, makes it the unknown variable "noise_sd".
@@ -41,8 +41,15 @@ class Regression:
         Intercepts and slopes that vary by level, each a dict. "by" has a label for each row, and "sd" is
         the effects' sd or a prior on it. For a slope, "X" is its column. "name" names the effects' variable,
         and with "_sd" their sd; by default it joins the names of "by" and "X", or else is "group0" and so on.
+    intercept
+        True puts a column of ones before those of X.
+    categorical
+        The columns of a table X that hold levels. Each level has a coefficient, such as "diet=B", but the
+        first, which is the reference. With no intercept or constant column, the first factor has all of its.
+    coding
+        Set from a table X: how its columns became those of the array `X`. `design` applies it to new rows.
     coefficients
-        Labels for the entries of θ. By default, the columns of a DataFrame X.
+        Labels for the entries of θ. By default, they come from the columns of a table X.
     name
         What results and reports call the model.
     """
@@ -55,13 +62,14 @@ class Regression:
     noise_cov: Array | None
     weights: Array | None
     groups: tuple[Group, ...]
+    coding: Coding | None
     coefficients: tuple[Any, ...] | None
     name: str
     prior_is_stated: bool = field(init=False)
 
     def __init__(
         self,
-        X: ArrayLike,
+        X: ArrayLike | Mapping[Any, Any],
         y: ArrayLike,
         noise_sd: ArrayLike | Mapping[str, Any] | Prior | None = None,
         prior_mean: ArrayLike = 0.0,
@@ -70,14 +78,22 @@ class Regression:
         noise_cov: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         groups: Sequence[Mapping[str, Any] | Group] = (),
+        intercept: bool = False,
+        categorical: Sequence[Any] = (),
+        coding: Coding | None = None,
         coefficients: Iterable[Any] | None = None,
         name: str = "regression",
     ) -> None:
-        if coefficients is None and (columns := getattr(X, "columns", None)) is not None:
-            coefficients = columns
-        X, y = as_floats("X", X), as_floats("y", y, gaps=True)
-        if X.ndim == 1:
-            X = X[:, None]
+        y = as_floats("y", y, gaps=True)
+        if is_table(X):
+            coding, X = code(X, ~np.isnan(y[:, 0] if y.shape[1:] == (1,) else y), categorical, intercept)
+            X, coefficients = read_only(X), coding.labels if coefficients is None else coefficients
+        elif len(categorical):
+            raise ValueError("categorical names columns, so X must be a DataFrame or a dict of columns")
+        else:
+            X = as_floats("X", X)
+            X = X[:, None] if X.ndim == 1 else X
+            X = read_only(np.insert(X, 0, 1, axis=-1)) if intercept and X.ndim else X
         if X.ndim == 2 and y.shape == (len(X), 1):
             y = y[:, 0]
         if X.ndim not in (2, 3) or X.shape[:-1] != y.shape or X.shape[-1] == 0:
@@ -107,6 +123,7 @@ class Regression:
             noise_cov=None if noise_cov is None else _noise_cov(noise_cov, y),
             weights=None if weights is None else as_noise_sd(weights, y, "weights"),
             groups=as_groups(groups, y),
+            coding=coding if coding and len(coding.labels) == d else None,
             coefficients=as_labels("coefficients", coefficients, d),
             name=name,
             prior_is_stated=prior_is_stated,
@@ -143,6 +160,13 @@ class Regression:
         """Each measurement's noise sd, to broadcast against y. An unknown noise_sd stands here at 1."""
         sd = self.noise_sd if isinstance(self.noise_sd, np.ndarray) else np.array(1.0)
         return sd if self.weights is None else np.asarray(sd / np.sqrt(self.weights))
+
+    def design(self, X: Any) -> Any:
+        """New rows of a table, coded as the model's own were. Rows already coded stay as they are."""
+        if self.coding is None or not is_table(X):
+            return X
+        is_coded = not isinstance(X, Mapping) and column_names(X) == self.coding.labels
+        return X if is_coded else self.coding.design(X)
 
     def given(self, /, noise_sd: float | None = None, **group_sds: float) -> "Regression":
         """The model with its unknown sds fixed."""

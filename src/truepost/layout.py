@@ -67,6 +67,18 @@ class Layout:
         kept = tuple(variable for variable in self.variables if variable.name in wanted)
         return Layout(kept), np.r_[tuple(self.slices[variable.name] for variable in kept)]
 
+    def indices(self, entries: Iterable[str | int]) -> Indices:
+        """The flat indices of variables given by name and of entries given by place, in the order given."""
+        found: list[int] = []
+        for entry in [entries] if isinstance(entries, str) else entries:
+            if isinstance(entry, str):
+                found.extend(self.select([entry])[1])
+            elif isinstance(entry, int | np.integer) and -self.size <= entry < self.size:
+                found.append(entry % self.size)
+            else:
+                raise ValueError(f"an entry is a variable's name or a place below {self.size}; got {entry!r}")
+        return np.array(found, np.intp)
+
     def label(self, index: int) -> str:
         variable = next(v for v in self.variables if index < self.slices[v.name].stop)
         return variable.label(index - self.slices[variable.name].start)

@@ -16,6 +16,21 @@ POSTERIORS = {
     "Independent": lambda: truepost.Independent({"p": stats.beta([3, 0.5], 9), "t": stats.cauchy()}),
     "Dirichlet": lambda: Dirichlet("p", np.array([[1, 20, 0.5], [3, 2, 1]])),
     "normal-Wishart": lambda: NormalWishart(Wishart("T", 4, R), {"mu": (2, 3)}, R[:2], np.array([2, 9.0])),
+    "unknown noise": lambda: truepost.solve(truepost.load("nile-unknown").first(6)),
+    "conjugate": lambda: truepost.solve(truepost.load("line-conjugate")),
+}
+POSTERIORS |= {
+    name: lambda name=name: truepost.target(name).exact
+    for name in (
+        "funnel",
+        "bounded-nan",
+        "bounded",
+        "skew",
+        "banana",
+        "heavy-tails",
+        "two-modes",
+        "sharp-funnel",
+    )
 }
 
 
@@ -24,7 +39,7 @@ def test_each_quantile_has_its_share_of_exact_draws_below_it(make):
     exact, count = make(), 40_000
     draws = exact.layout.flatten(exact.sample(count, seed=1))
     below = (draws[:, None] < exact.layout.flatten(exact.quantile(LEVELS))).sum(0)
-    # Over the 200 or so counts of this test, a false alarm once in 5,000 seeds.
+    # Over the 300 or so counts of this test, a false alarm once in 3,000 seeds.
     low, high = stats.binom(count, LEVELS[:, None]).interval(1 - 1e-6)
     assert ((low <= below) & (below <= high)).all()
 
@@ -56,3 +71,35 @@ def test_a_probability_must_lie_between_0_and_1(bad):
         truepost.Gaussian(0, 1).quantile(bad)
     with pytest.raises(ValueError, match=r"^probability "):
         truepost.Gaussian(0, 1).summary(bad)
+
+
+@pytest.mark.parametrize(
+    ("name", "mean", "sd"),
+    [
+        ("sharp-funnel", lambda z: 0, lambda z: np.exp(1.5 * z)),
+        ("banana", lambda z: 0.7 * (z * z - 1), lambda z: 1),
+    ],
+)
+def test_a_target_that_is_gaussian_given_its_first_entry(name, mean, sd):
+    levels = [1e-6, *LEVELS]
+    for level, x in zip(levels, truepost.target(name).exact.quantile(levels)["x"][:, 1], strict=True):
+
+        def given(z, x=x):
+            return np.exp(-z * z / 2) / np.sqrt(2 * np.pi) * special.ndtr((x - mean(z)) / sd(z))
+
+        assert integrate.quad(given, -12, 12, epsabs=0, epsrel=1e-9)[0] == pytest.approx(level, rel=1e-5)
+
+
+def test_the_summary_of_chosen_entries():
+    exact = POSTERIORS["unknown noise"]()
+    chosen = exact.summary(entries=["observation_sd", 2, -2])
+    assert list(chosen.index) == ["observation_sd", exact.layout.label(2), "process_sd"]
+    np.testing.assert_allclose(chosen, exact.summary().loc[chosen.index])
+    for bad in (["sigma"], [8], [0.5]):
+        with pytest.raises(ValueError, match="got"):
+            exact.summary(entries=bad)
+
+
+def test_the_marginal_density_is_scipys():
+    x, density = truepost.Independent({"p": stats.beta([2, 3], 9)}).marginal_density(1)
+    np.testing.assert_allclose(density, stats.beta(3, 9).pdf(x), rtol=2e-3)

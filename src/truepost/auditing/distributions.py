@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from truepost.accuracy import LIMIT
 from truepost.auditing.target import Namespace, Tensor, like
+from truepost.errors import NotExactError
 from truepost.layout import Array, Indices
 from truepost.posterior.base import Posterior
+from truepost.posterior.normal_mixture import mixture_quantiles
 
 LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 
@@ -52,6 +55,10 @@ class GaussianImage(Posterior):
     def flat_sd(self) -> Array:
         return self._sd
 
+    def flat_quantile(self, q: float) -> Array:
+        """Where each entry is a rising function of its own z alone."""
+        return self.unwhiten(np.full(self.dim, special.ndtri(q)))
+
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         return np.where(first == second, self._sd[first] ** 2, 0.0)
 
@@ -61,7 +68,22 @@ class GaussianImage(Posterior):
         return np.where(np.isnan(density), -np.inf, density)[()]
 
 
-class Funnel(GaussianImage):
+class GaussianGivenFirst(GaussianImage):
+    """x[0] is linear in z[0], and each later x[i] is linear in z[i] given z[0]."""
+
+    def flat_quantile(self, q: float) -> Array:
+        """By the trapezoid rule over z[0], whose error is measured against the rule of twice the step."""
+        white = np.outer(np.linspace(-12, 12, 1201), np.arange(self.dim) == 0)
+        weights = np.exp(-(white[:, 0] ** 2) / 2) * [np.ones(len(white)), np.arange(len(white)) % 2]
+        means = self.unwhiten(white)[:, 1:]
+        sds = self.unwhiten(white + (np.arange(self.dim) > 0))[:, 1:] - means
+        found, errors = mixture_quantiles(np.array([q]), means, sds, weights / weights.sum(1, keepdims=True))
+        if not errors.max() <= LIMIT:
+            raise NotExactError(f"the quantile at {q:g} cannot be found to within {LIMIT:g} sd")
+        return np.r_[super().flat_quantile(q)[0], found[0]]
+
+
+class Funnel(GaussianGivenFirst):
     """x[0] = sd z[0], and x[i] = exp(x[0] / 2) z[i]. Neal (2003), "Slice sampling", has sd = 3."""
 
     def __init__(self, dim: int, sd: float) -> None:
@@ -88,7 +110,7 @@ class Funnel(GaussianImage):
         return xp.concat([slope, -pull], axis=-1)
 
 
-class Banana(GaussianImage):
+class Banana(GaussianGivenFirst):
     """x[0] = 2 z[0], and x[1] = z[1] + bend (z[0]² - 1)."""
 
     def __init__(self, bend: float) -> None:

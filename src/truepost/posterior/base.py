@@ -92,6 +92,12 @@ class Posterior(ABC):
             return np.full(self.layout.size, np.nan)
         return self.flat_mean + NormalDist().inv_cdf(q) * self.flat_sd
 
+    def flat_quantiles(self, levels: Array, entries: Indices) -> Array:
+        """(levels, entries): the same at several levels, for only some flat entries."""
+        return np.reshape(
+            [self.flat_quantile(float(q))[entries] for q in levels], (len(levels), len(entries))
+        )
+
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         """The covariance of flat entries first[i] and second[i]. The index arrays broadcast together."""
         return np.where(np.equal(first, second), np.square(self.flat_sd)[first], np.nan)
@@ -118,22 +124,32 @@ class Posterior(ABC):
 
         `q` is a probability strictly between 0 and 1, or an array of them, whose axes then come first.
         """
-        levels = _probabilities("q", q)
-        flat = np.array([self.flat_quantile(float(level)) for level in levels.flat])
+        levels = as_probabilities("q", q)
+        flat = self.flat_quantiles(levels.ravel(), np.arange(self.layout.size))
         return self.layout.split(flat.reshape(*levels.shape, self.layout.size))
 
-    def summary(self, probability: float = 0.95) -> "pd.DataFrame":
+    def summary(
+        self, probability: float = 0.95, entries: Iterable[str | int] | None = None
+    ) -> "pd.DataFrame":
         """A row for each entry, under its label: the mean, the sd and the ends of its central interval.
 
         `probability` is the interval's mass. The ends' columns are named as "2.5%" and "97.5%" are.
+        `entries` chooses the rows, by variables' names and by places in the flat vector.
         """
-        import pandas as pd
+        chosen = np.arange(self.layout.size) if entries is None else self.layout.indices(entries)
+        levels = interval_levels(probability)
+        columns = self.flat_mean[chosen], self.flat_sd[chosen], *self.flat_quantiles(levels, chosen)
+        return summary_frame(map(self.layout.label, chosen), levels, columns)
 
-        if (mass := _probabilities("probability", probability)).ndim:
-            raise ValueError(f"probability must be one number; got {probability!r}")
-        ends = {f"{100 * q:.12g}%": self.flat_quantile(float(q)) for q in ((1 - mass) / 2, (1 + mass) / 2)}
-        labels = [variable.label(i) for variable in self.layout.variables for i in range(variable.size)]
-        return pd.DataFrame({"mean": self.flat_mean, "sd": self.flat_sd} | ends, index=labels)
+    def marginal_density(self, entry: int) -> tuple[Array, Array]:
+        """Points between one flat entry's 0.1% and 99.9% quantiles, and its density there, for a plot.
+
+        Each density is the mass between two neighbouring quantiles over their distance.
+        """
+        levels = np.array([NormalDist().cdf(z) for z in np.linspace(-3.09, 3.09, 101)])
+        edges = self.flat_quantiles(levels, self.layout.indices([entry]))[:, 0]
+        with np.errstate(divide="ignore"):
+            return (edges[1:] + edges[:-1]) / 2, np.diff(levels) / np.diff(edges)
 
     def cov(self) -> Array:
         """The dense covariance of the flat vector."""
@@ -172,8 +188,25 @@ class Posterior(ABC):
         return self
 
 
-def _probabilities(name: str, values: ArrayLike) -> Array:
+def as_probabilities(name: str, values: ArrayLike) -> Array:
     array = as_floats(name, values)
     if not ((array > 0) & (array < 1)).all():
         raise ValueError(f"{name} must lie strictly between 0 and 1; got {values!r}")
     return array
+
+
+def interval_levels(probability: float) -> Array:
+    """The levels of the two quantiles between which lies the central `probability`."""
+    if (mass := as_probabilities("probability", probability)).ndim:
+        raise ValueError(f"probability must be one number; got {probability!r}")
+    return np.array([1 - mass, 1 + mass]) / 2
+
+
+def summary_header(levels: Array) -> tuple[str, ...]:
+    return "mean", "sd", *(f"{100 * q:.12g}%" for q in levels)
+
+
+def summary_frame(labels: Iterable[str], levels: Array, columns: Iterable[Array]) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(dict(zip(summary_header(levels), columns, strict=True)), index=list(labels))

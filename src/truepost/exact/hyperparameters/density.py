@@ -24,8 +24,10 @@ UNSOLVABLE = (ValueError, ArithmeticError)
 BATCH_ENTRIES = 1_000_000
 
 
-def batches(count: int, entries_each: int, most: int = BATCH_ENTRIES) -> list[slice]:
-    size = min(max(BATCH_ENTRIES // max(entries_each, 1), 1), most)
+def batches(
+    count: int, entries_each: int, most: int = BATCH_ENTRIES, budget: int = BATCH_ENTRIES
+) -> list[slice]:
+    size = min(max(budget // max(entries_each, 1), 1), most)
     return [slice(start, start + size) for start in range(0, count, size)]
 
 

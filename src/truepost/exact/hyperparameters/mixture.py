@@ -1,6 +1,6 @@
 """The posterior of a model that is Gaussian given its hyperparameters, and that posterior's marginals."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -14,6 +14,7 @@ from truepost.exact.hyperparameters.cdf import RosenblattTransform
 from truepost.exact.hyperparameters.density import MarginalDensity, batches, distinct_rows
 from truepost.exact.hyperparameters.entrywise import EntryScores
 from truepost.exact.hyperparameters.quadrature import Quadrature
+from truepost.exact.hyperparameters.quantiles import Given, MixedQuantiles
 from truepost.exact.hyperparameters.transport import TrainScores, TransportRule
 from truepost.exact.hyperparameters.trapezoid import TrapezoidRule
 from truepost.layout import Array, Indices, Layout, Seed
@@ -111,7 +112,7 @@ class Mixture(Posterior):
     def unwhiten(self, white: Array) -> Array:
         rows, k = white.reshape(-1, self.rank), len(self.hyperparameters)
         flat = np.full((len(rows), self.layout.size), np.nan)
-        values, size = self.density.constrain(self.scores.unwhiten(rows[:, :k])), len(self.s_indices)
+        values, size = self._values_of_white(rows[:, :k]), len(self.s_indices)
         flat[:, :size] = self.density.variables.entries(values)
         if len(self.x_indices):
             self.density.conditional.unwhiten(values, rows[:, k:], flat[:, size:])
@@ -145,17 +146,34 @@ class Mixture(Posterior):
         return cov
 
     def flat_quantile(self, q: float) -> Array:
-        """Each entry's, from its own CDF. NaN where the nodes are too few to show that."""
-        found, score = np.where(self.flat_sd > 0, np.nan, self.flat_mean), np.array([ndtri(q)])
-        for axis, index in self.marginal_axes.items():
-            found[index] = self.density.hyperparameters[axis].constrain(
-                self.scores.unwhiten_one(axis, score)
-            )[0]
-        if len(varying := self.x_indices[self.flat_sd[self.x_indices] > 0]):
-            standard = self.entry_scores.unwhiten(score.repeat(len(varying))[None])[0]
-            standard[self.entry_scores.is_stepped] = np.nan
-            found[varying] = self.flat_mean[varying] + self.flat_sd[varying] * standard
+        return self.flat_quantiles(np.array([q]), np.arange(self.layout.size))[0]
+
+    def flat_quantiles(self, levels: Array, entries: Indices) -> Array:
+        found, is_left = np.tile(self.flat_mean[entries], (len(levels), 1)), self.flat_sd[entries] > 0
+        if np.isin(entries, self.s_indices).any():
+            for axis, index in self.marginal_axes.items():
+                u = self.scores.unwhiten_one(axis, ndtri(levels))
+                found[:, entries == index] = self.density.hyperparameters[axis].constrain(u)[:, None]
+                is_left &= entries != index
+        found[:, is_left] = self.quantiles_of(self._given, self.layout.label)(levels, entries[is_left])
         return found
+
+    def quantiles_of(self, given: Given, label: Callable[[int], str]) -> MixedQuantiles:
+        """Of any quantities that are Gaussian given s."""
+        return MixedQuantiles(self.quadrature, self.node_values, self._values_of_white, given, label)
+
+    def _values_of_white(self, white: Array) -> Array:
+        return self.density.constrain(self.scores.unwhiten(white))
+
+    def _given(self, values: Array, entries: Indices) -> tuple[Array, Array]:
+        """Some flat entries' means and sds at each value of s."""
+        places, size = self._place[entries], len(self.s_indices)
+        (means, sds), in_x = np.zeros((2, len(values), len(entries))), places >= size
+        means[:, ~in_x] = self.density.variables.entries(values)[:, places[~in_x]]
+        for part in batches(len(values), self.layout.size) if in_x.any() else ():
+            _, *moments = self.density.conditional.moments(values[part])
+            means[part, in_x], sds[part, in_x] = (whole[:, places[in_x] - size] for whole in moments)
+        return means, sds
 
     @cached_property
     def marginal_axes(self) -> dict[int, int]:
@@ -278,7 +296,10 @@ class EntrywiseMarginal(Posterior):
         return self._joint.log_evidence
 
     def flat_quantile(self, q: float) -> Array:
-        return self._joint.flat_quantile(q)[self._indices]
+        return self._joint.flat_quantiles(np.array([q]), self._indices)[0]
+
+    def flat_quantiles(self, levels: Array, entries: Indices) -> Array:
+        return self._joint.flat_quantiles(levels, self._indices[entries])
 
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         return self._joint.pair_cov(self._indices[first], self._indices[second])

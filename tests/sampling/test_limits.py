@@ -59,7 +59,7 @@ def test_a_rerun_past_the_limit_comes_in_pieces(monkeypatch):
 
 def test_nutpie_gives_the_same_draws_through_a_file(monkeypatch):
     in_memory = truepost.sample(LINE, draws=150)
-    monkeypatch.setattr("truepost.sampling.mcmc.NUTPIE_IN_MEMORY", 0)
+    monkeypatch.setattr("truepost.sampling.nutpie_nuts.IN_MEMORY", 0)
     through_a_file = truepost.sample(LINE, draws=150)
     assert through_a_file["posterior"].equals(in_memory["posterior"])
     assert through_a_file["sample_stats"]["diverging"].equals(in_memory["sample_stats"]["diverging"])

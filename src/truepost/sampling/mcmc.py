@@ -1,13 +1,9 @@
-"""Adapters for PyMC's and nutpie's Markov chain samplers, each at its own default warm-up."""
+"""Adapters for PyMC's Markov chain samplers, each at its own default warm-up."""
 
 import os
 import sys
-import threading
-import time
 from collections.abc import Callable
-from dataclasses import replace
-from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -16,13 +12,9 @@ from pymc.model.transform.optimization import freeze_model
 from pymc.step_methods.arraystep import GradientSharedStep, PopulationArrayStepShared
 
 from truepost.layout import Array
-from truepost.sampling.limits import WARMUP
 from truepost.sampling.pymc_target import PymcTarget
 from truepost.sampling.target import Request, Runner, Sampled, starting_point
 from truepost.sampling.user import crashes_of
-
-# nutpie reserves about 50 bytes for each number of its trace, so a longer trace goes through a file.
-NUTPIE_IN_MEMORY = 20_000_000
 
 
 def pymc_nuts(target: PymcTarget) -> Runner:
@@ -76,50 +68,14 @@ def _pymc(target: PymcTarget, frozen: pm.Model, step: Any) -> Runner:
         )
         if tree.posterior.sizes["draw"] < request.draws or tree.posterior.sizes["chain"] < request.chains:
             raise KeyboardInterrupt  # PyMC swallows it, and returns what it has
-        return _sampled(target, tree, tree.posterior.attrs["sampling_time"])
+        return sampled_from(target, tree, tree.posterior.attrs["sampling_time"])
 
     fewest_chains = 3 if isinstance(step, PopulationArrayStepShared) else 1
     sample(Request(fewest_chains, draws=1, seed=0, cores=1), tune=1)  # compiles
     return sample
 
 
-def nutpie_nuts(target: PymcTarget, adaptation: Literal["diag", "low_rank"]) -> Runner:
-    import nutpie
-
-    one_at_a_time = threading.Lock()  # each chain asks from its own thread
-
-    def start(seed: int) -> Array:
-        with one_at_a_time:
-            # nutpie asks again if its own gradient is not finite there.
-            return starting_point(target.uncompiled, np.random.default_rng(seed), gradient=False)
-
-    start(0)  # compiles, and raises here if there is no starting point
-    compiled: Any = nutpie.compile_pymc_model(target.model, var_names=target.names)
-    compiled = replace(compiled, initial_point_func=start)
-
-    def run(request: Request) -> Sampled:
-        numbers = request.chains * (request.draws + WARMUP) * (len(target.initial_point) + target.entries)
-        with TemporaryDirectory() as folder:
-            store = nutpie.zarr_store.LocalStore(folder) if numbers > NUTPIE_IN_MEMORY else None
-            began = time.perf_counter()
-            # Its blocking call would swallow a KeyboardInterrupt, and return what it has.
-            tree = nutpie.sample(
-                compiled,
-                draws=request.draws,
-                chains=request.chains,
-                cores=request.cores,
-                seed=request.seed,
-                adaptation=adaptation,
-                progress_bar=request.progress,
-                zarr_store=store,
-                blocking=False,
-            ).wait()
-            return _sampled(target, tree, time.perf_counter() - began)
-
-    return run
-
-
-def _sampled(target: PymcTarget, tree: xr.DataTree, seconds: float) -> Sampled:
+def sampled_from(target: PymcTarget, tree: xr.DataTree, seconds: float) -> Sampled:
     """Keeps the named variables and the statistics of each draw, in memory."""
     stats, warmup_stats = (
         tree[group].to_dataset() if group in tree.children else xr.Dataset()  # a step may keep none

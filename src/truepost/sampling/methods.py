@@ -72,13 +72,14 @@ def compile_sampler(target: Target, sampler: Sampler) -> Runner:
         return (jax_nuts.numpyro_nuts if sampler == "numpyro" else jax_nuts.blackjax_nuts)(target)
 
     from truepost.sampling import approximations, mcmc, smc
+    from truepost.sampling.nutpie_nuts import nutpie_nuts
     from truepost.sampling.pymc_target import through_pymc
 
     if callable(sampler):
         return through_pymc(partial(mcmc.step_method, step_class=sampler), target)
     adapters: dict[SamplerName, Callable[[PymcTarget], Runner]] = {
-        "nutpie": partial(mcmc.nutpie_nuts, adaptation="diag"),
-        "nutpie-low-rank": partial(mcmc.nutpie_nuts, adaptation="low_rank"),
+        "nutpie": partial(nutpie_nuts, adaptation="diag"),
+        "nutpie-low-rank": partial(nutpie_nuts, adaptation="low_rank"),
         "pymc": mcmc.pymc_nuts,
         "metropolis": mcmc.metropolis,
         "smc": smc.smc,

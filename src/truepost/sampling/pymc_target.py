@@ -1,5 +1,6 @@
 """A PyMC model as a Target, and any Target as a PyMC model for the samplers that need one."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, cached_property
@@ -62,10 +63,29 @@ class PymcTarget:
         return DictToArrayBijection.map(self._point).data.astype(float)
 
     @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes = [variable.type.shape for variable in self._variable_graphs]
+        if any(None in shape for shape in shapes):
+            graphs = [pt.as_tensor(variable.shape) for variable in self._variable_graphs]
+            shapes = _interpreted(self.model.value_vars, graphs)(*self._point.values())
+        return {name: tuple(map(int, shape)) for name, shape in zip(self.names, shapes, strict=True)}
+
+    @property
     def entries(self) -> int:
         """How many numbers one draw holds."""
-        sizes = [variable.size for variable in self._variable_graphs]
-        return int(sum(self.uncompiled._compile(self.model.value_vars, sizes)(*self._point.values())))
+        return sum(map(math.prod, self.shapes.values()))
+
+    @property
+    def dims(self) -> dict[str, tuple[str, ...]]:
+        return {name: tuple(dims) for name, dims in self.model.named_vars_to_dims.items() if None not in dims}
+
+    @property
+    def coords(self) -> dict[str, list[Any]]:
+        lengths = self.model.dim_lengths
+        return {
+            dim: list(range(int(lengths[dim].eval())) if labels is None else labels)
+            for dim, labels in self.model.coords.items()
+        }
 
     def as_initvals(self, position: Array) -> dict[str, Array]:
         """The free variables at a position, by name."""
@@ -97,10 +117,8 @@ class PymcTarget:
         return arviz_base.from_dict(
             {"posterior": posterior},
             sample_dims=["chain", "draw"],
-            coords={dim: list(labels) for dim, labels in self.model.coords.items() if labels is not None},
-            dims={
-                name: list(dims) for name, dims in self.model.named_vars_to_dims.items() if None not in dims
-            },
+            coords=self.coords,
+            dims={name: list(dims) for name, dims in self.dims.items()},
         )
 
     def _checked(self, position: Any) -> Array:
@@ -114,19 +132,19 @@ class PymcTarget:
         return self.model.initial_point(0)
 
     @cached_property
-    def _logp_graph(self) -> tuple[pt.TensorVariable, pt.TensorVariable]:
-        """The log density, and the flat vector that it is a function of."""
+    def logp_graph(self) -> tuple[pt.TensorVariable, pt.TensorVariable]:
+        """The flat vector, and the log density as a function of it."""
         (logp,), flat = join_nonshared_inputs(self._point, [self.model.logp()], self.model.value_vars)
-        return rewrite_pregrad(logp), flat
+        return flat, rewrite_pregrad(logp)
 
     @cached_property
     def _logp(self) -> Callable[[Array], Array]:
-        logp, flat = self._logp_graph
+        flat, logp = self.logp_graph
         return self._compile([flat], logp)
 
     @cached_property
     def _grad(self) -> Callable[[Array], Array]:
-        logp, flat = self._logp_graph
+        flat, logp = self.logp_graph
         return self._compile([flat], pt.grad(logp, flat))
 
     @cached_property
@@ -137,7 +155,7 @@ class PymcTarget:
             raise ValueError('a PyMC density needs jax.config.update("jax_enable_x64", True)')
         from pymc.sampling.jax import get_jaxified_graph
 
-        logp, flat = self._logp_graph
+        flat, logp = self.logp_graph
         # The first call may be inside a trace, which the graph's constants outlive.
         with jax.ensure_compile_time_eval():
             function = get_jaxified_graph([flat], [logp])
@@ -145,7 +163,7 @@ class PymcTarget:
 
     @cached_property
     def _hessian_times(self) -> Callable[[Array, Array], Array]:
-        logp, flat = self._logp_graph
+        flat, logp = self.logp_graph
         direction = flat.type()
         return self._compile([flat, direction], pt.grad(pt.grad(logp, flat) @ direction, flat))
 
@@ -154,8 +172,13 @@ class PymcTarget:
         return self.model.replace_rvs_by_values([self.model[name] for name in self.names])
 
     @cached_property
-    def _variables(self) -> Callable[[Array], list[Array]]:
+    def variables_graph(self) -> tuple[pt.TensorVariable, list[pt.TensorVariable]]:
         outputs, flat = join_nonshared_inputs(self._point, self._variable_graphs, self.model.value_vars)
+        return flat, outputs
+
+    @cached_property
+    def _variables(self) -> Callable[[Array], list[Array]]:
+        flat, outputs = self.variables_graph
         return self._compile([flat], outputs)
 
 

@@ -61,11 +61,22 @@ def starting_point(
 
     With `gradient`, that must be finite too. Without `jitter`, the initial point itself is tried first.
     """
-    centre = target.initial_point
+
+    def is_finite(start: Array) -> bool:
+        return bool(
+            np.isfinite(target.logp(start)) and (not gradient or np.isfinite(target.grad(start)).all())
+        )
+
+    return usable_start(target.initial_point, is_finite, rng, jitter)
+
+
+def usable_start(
+    centre: Array, is_finite: Callable[[Array], bool], rng: np.random.Generator, jitter: bool = True
+) -> Array:
     with np.errstate(all="ignore"):
         for width in JITTERS if jitter else [0, *JITTERS]:
             start = centre + width * rng.uniform(-1, 1, len(centre))
-            if np.isfinite(target.logp(start)) and (not gradient or np.isfinite(target.grad(start)).all()):
+            if is_finite(start):
                 return start
     raise ValueError(
         f"the log density or its gradient is not finite at any of {len(JITTERS)} starting points around "

@@ -31,27 +31,30 @@ def test_run_takes_a_procedure_and_leaves_out_models_that_lack_the_form(command,
     assert (status, result["run"]["sampler"], result["allow_bias"]) == (0, "own_run:run", True)
     assert result["bound"] <= 0.05
 
-    monkeypatch.setattr("truepost.cli.commands.catalogue", lambda: ("gas", "line"))
+    monkeypatch.setattr("truepost.cli.run.catalogue", lambda: ("gas", "line"))
     status, out, err = command("run --parameterisation centred")
     assert (status, "gas is left out" in err, "gas" in out) == (0, True, False)
     assert command("run gas --parameterisation centred")[0] == 2
 
 
 def test_run_prints_a_verdict_and_writes_a_report(command, tmp_path):
-    status, out, err = command("run line nile")
+    status, out, err = command("run line nile --workers 2")
     assert status == 0
     assert [line.split()[:3] for line in out.splitlines()[1:3]] == [
         [n, "nutpie", "pass"] for n in ("line", "nile")
     ]
     assert "[2/2] nile" in err
     stored = json.loads((tmp_path / "truepost-report/results.json").read_text())
-    assert stored["command"] == "truepost run line nile"
+    assert stored["command"] == "truepost run line nile --workers 2"
     assert sum(result["alpha"] ** 2 for result in stored["results"]) == pytest.approx(1e-4)
     page = (tmp_path / "truepost-report/report.md").read_text(encoding="utf-8")
     for row, result in zip(out.splitlines()[1:3], stored["results"], strict=True):
         assert f"The error bound is {row.split()[3]} sd" in page
         assert result["bound"] <= float(row.split()[3])
     assert "data:image/png" in (tmp_path / "truepost-report/index.html").read_text()
+
+    alone = json.loads(command("run line nile --workers 1 --json")[1])["results"]
+    assert [result["evidence"] for result in alone] == [result["evidence"] for result in stored["results"]]
 
 
 @pytest.mark.parametrize(
@@ -91,6 +94,8 @@ def test_a_crash_exits_with_4_and_leaves_earlier_results(command, tmp_path):
         ("run line --sampler nuts", "sampler must be"),
         ("run line --sampler nowhere:hmc", "cannot load nowhere:hmc"),
         ("run line nile --alpha 1.2", "alpha"),
+        ("run line nile --workers 2 --tolerance -1", "tolerance must be"),
+        ("run line nile --workers 0", "workers"),
         ("solve missing.toml", "missing.toml"),
         ("solve line --method kalman", "kalman"),
         ("check missing.nc --model line", "missing.nc"),

@@ -1,4 +1,4 @@
-"""ArviZ's diagnostics, which stand beside the verdict and take no part in it."""
+"""The usual diagnostics, which stand beside the verdict and take no part in it."""
 
 from dataclasses import replace
 
@@ -9,11 +9,11 @@ from truepost.layout import Indices
 from truepost.results import Diagnostics, Evidence
 
 _MOST_ENTRIES = 1000
-_VALUES_AT_A_TIME = 2**20
+_VALUES_AT_A_TIME = 2**17
 
 
 def diagnose(draws: Draws, evidence: Evidence | None, divergences: int | None) -> Diagnostics:
-    from arviz_stats.base import array_stats
+    from truepost.checks.rank_diagnostics import rank_diagnostics
 
     length = draws.length if evidence and draws.length < evidence.draws else None
     nothing = Diagnostics(None, None, None, divergences, draws=length)
@@ -26,14 +26,8 @@ def diagnose(draws: Draws, evidence: Evidence | None, divergences: int | None) -
     for indices in np.array_split(
         chosen, min(len(chosen) * draws.total // _VALUES_AT_A_TIME + 1, len(chosen))
     ):
-        # ArviZ has absolute thresholds, so it is given the draws in their own sds.
-        mean, sd = evidence.moments.mean[indices], evidence.moments.sd[indices]
-        values = (draws.entries(indices) - mean) / np.where(sd > 0, sd, 1)
-        values = np.ascontiguousarray(np.moveaxis(values, -1, 0))
         with np.errstate(all="ignore"):
-            r_hat = array_stats.rhat(values) if draws.chains > 1 else np.full(len(indices), np.nan)
-            bulk = array_stats.ess(values, method="bulk")
-            columns.append([r_hat, bulk, array_stats.ess(values, method="tail", prob=(0.05, 0.95))])
+            columns.append(rank_diagnostics(np.ascontiguousarray(np.moveaxis(draws.entries(indices), -1, 0))))
     r_hat, bulk, tail = np.concatenate(columns, axis=1)
     worst = r_hat.max(), bulk.min(), tail.min()
     r_hat, bulk, tail = (float(value) if 0 < value < np.inf else None for value in worst)
@@ -42,7 +36,7 @@ def diagnose(draws: Draws, evidence: Evidence | None, divergences: int | None) -
 
 
 def _slowest(evidence: Evidence, live: Indices) -> Indices:
-    """ArviZ takes a millisecond an entry, so of very many it gets those whose means and sds mix worst."""
+    """Of very many entries, those whose means and sds mix worst."""
     moments = evidence.moments
     error = np.maximum(moments.mean_mcse, np.sqrt(2) * moments.sd_mcse)[live] / moments.exact_sd[live]
     return np.sort(live[np.argsort(-error)[:_MOST_ENTRIES]])

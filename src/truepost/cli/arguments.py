@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from collections.abc import Callable
 from typing import Any
 
-from truepost.cli import audit, commands, solve, studies
+from truepost.cli import audit, commands, run, solve, studies
 
 _MODEL = "a catalogue name, or the path of a model file"
 _SAMPLERS = (
@@ -36,7 +36,7 @@ def parser() -> ArgumentParser:
 
     audit.add_options(command("audit", audit.audit))
 
-    add = command("run", commands.run)
+    add = command("run", run.run)
     _sampling_options(add)
     add("--sampler", default="nutpie", metavar="NAME", help=_SAMPLERS)
     add("--run", metavar="MODULE:FUNCTION", help="in place of a sampler, run(model, chains, draws, seed)")
@@ -48,6 +48,12 @@ def parser() -> ArgumentParser:
         help="the most draws for each chain (default: 16 x draws, and more for a tolerance below 0.3)",
     )
     add("--seed", type=int, default=1, metavar="N", help="the random seed")
+    add(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="processes that share the models (default: one for each core, up to 4; for your own code, 1)",
+    )
     _verdict_options(add, "a right sampler fails the whole run at most alpha squared of the time")
     _out_option(add, _FOLDER)
 

@@ -6,8 +6,6 @@ long as a twin takes to sample.
 
 import hashlib
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numba
@@ -15,11 +13,9 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from filelock import FileLock
-from numba.core.caching import IndexDataCacheFile
 from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph import clone_replace, graph_inputs
-from pytensor.link.numba.cache import NUMBA_CACHE_PATH, compile_numba_function_src
+from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.linker import NumbaLinker
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
@@ -71,7 +67,7 @@ def _c_function(position: pt.TensorVariable, outputs: list[Any], source: str, *a
             names = {"graph": graph, "carray": numba.carray, "isfinite": np.isfinite, "__name__": __name__}
             call = compile_numba_function_src(source, "call", names, cache_key=key)
             cache = bool(key) and pytensor.config.numba__cache
-            with warnings.catch_warnings(), _one_cache_writer():
+            with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Cannot cache compiled function")  # large constants
                 return numba.cfunc(numba.int64(*arguments, numba.types.voidptr), cache=cache)(call)
 
@@ -82,15 +78,3 @@ def _c_function(position: pt.TensorVariable, outputs: list[Any], source: str, *a
     outputs = clone_replace(outputs, fixed | {position: given.astype(position.dtype)}, rebuild_strict=False)
     mode = Mode(Linker(), get_mode("NUMBA").provided_optimizer)
     return pm.compile([given], outputs, mode=mode, on_unused_input="ignore").vm.jit_fn
-
-
-@contextmanager
-def _one_cache_writer() -> Iterator[None]:
-    """Two processes that add signatures of one operation to Numba's cache at once can swap their code."""
-    with numba.core.compiler_lock.global_compiler_lock:
-        save = IndexDataCacheFile.save
-        IndexDataCacheFile.save = FileLock(NUMBA_CACHE_PATH / "truepost.lock")(save)
-        try:
-            yield
-        finally:
-            IndexDataCacheFile.save = save

@@ -4,6 +4,7 @@ Each calling thread keeps its child, and with it all that the child has compiled
 subprocess because the workers of Dask and of some pools may not start `multiprocessing` children.
 """
 
+import gc
 import os
 import pickle
 import subprocess
@@ -14,6 +15,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 # One thread a child: the workers fill the cores, and timings do not depend on their number.
@@ -76,6 +78,7 @@ def local_executor(workers: int | None) -> Iterator[Executor]:
             yield executor
         finally:
             closed.set()
+            executor.shutdown(wait=False, cancel_futures=True)
             for child in children:
                 child.stop()
 
@@ -110,6 +113,8 @@ def serve() -> None:
     # What a sampler reads or prints must not touch the calls or the replies.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    gc.set_threshold(100_000)  # as in the command's own process
+    _take_turns_at_numbas_cache()
     with suppress(EOFError, BrokenPipeError):
         while True:
             call, import_path = pickle.load(calls)
@@ -121,3 +126,17 @@ def serve() -> None:
             sys.stdout.flush()
             pickle.dump(result, replies)
             replies.flush()
+
+
+def _take_turns_at_numbas_cache() -> None:
+    """Children compile the same PyTensor operations at once, and Numba could swap two signatures' code."""
+    from filelock import FileLock
+    from numba.core.caching import IndexDataCacheFile
+
+    save = IndexDataCacheFile.save
+
+    def save_alone(self: Any, *entry: Any) -> None:
+        with FileLock(Path(self._cache_path, "truepost.lock")):
+            save(self, *entry)
+
+    IndexDataCacheFile.save = save_alone

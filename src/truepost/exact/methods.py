@@ -21,9 +21,14 @@ def solve_known(model: Regression | Trajectory, method: str | None = None) -> Po
     # Regressions and the dense methods need SciPy, which loads more slowly than most models solve.
     if isinstance(model, Regression):
         if model.groups:
-            from truepost.exact.regression.groups import require_default_method, solve_grouped
+            from truepost.exact.regression.groups import (
+                require_default_method,
+                require_identified,
+                solve_grouped,
+            )
 
             require_default_method(method)
+            require_identified(model)
             return solve_grouped(model)
         from truepost.exact.regression.posterior import TextbookRegression, batch, recursive
 

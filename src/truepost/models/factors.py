@@ -30,13 +30,14 @@ def as_factor(key: str, by: Any, needed: np.ndarray) -> tuple[tuple[Any, ...], I
     return tuple(names[old] for old in order), index
 
 
-def places(key: str, labels: Any, levels: Sequence[Any]) -> Indices:
-    """Where each of some new labels stands among a factor's levels."""
+def places(key: str, labels: Any, levels: Sequence[Any], unseen: int | None = None) -> Indices:
+    """Where each of some new labels stands among a factor's levels. Any other gets `unseen`, or an error."""
     known, labels = {level: place for place, level in enumerate(levels)}, np.array(labels, dtype=object)
     # Levels that are not all numbers were made text.
     written = [str(label) if isinstance(levels[0], str) else label for label in labels.flat]
     for label in written:
-        if label not in known:
+        # Text among levels that are numbers is more likely a slip, as in "308", than a new level.
+        if label not in known and (unseen is None or isinstance(label, str) > isinstance(levels[0], str)):
             listed = ", ".join(map(repr, levels[:10])) + ", ..." * (len(levels) > 10)
             raise ValueError(f"{key} has no level {label!r} in the data; its levels are {listed}")
-    return np.array([known[label] for label in written], np.intp).reshape(labels.shape)
+    return np.array([known.get(label, unseen) for label in written], np.intp).reshape(labels.shape)

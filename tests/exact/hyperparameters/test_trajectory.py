@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import truepost
+from truepost.exact.hyperparameters.chains import TrajectoryConditional
 from truepost.exact.hyperparameters.density import ConditionalGaussian
-from truepost.exact.hyperparameters.trajectory import TrajectoryConditional
 
 SD = {"prior": "half-normal", "scale": 1}
 

@@ -10,7 +10,7 @@ Under a flat prior on θ, the last term is absent, and n is less by the number o
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -21,18 +21,20 @@ from truepost.errors import NotExactError
 from truepost.exact import textbook
 from truepost.exact.confirmed import confirm, confirm_evidence, evaluated
 from truepost.exact.regression.observations import Observations
-from truepost.exact.regression.posterior import Prediction, as_rows, least_squares
+from truepost.exact.regression.posterior import least_squares
+from truepost.exact.regression.prediction import NewRows, Predictions
 from truepost.exact.regression.refinement import REFINE_FROM, Solution
 from truepost.layout import Array, Indices, Layout
 from truepost.models.regression import Regression
-from truepost.posterior.base import Posterior
+from truepost.posterior.base import Posterior, interval_levels
 from truepost.posterior.gaussian import Gaussian
+from truepost.posterior.prediction import Marginals, Prediction
 
 # A tail with less mass than this is found from its asymptotic form.
 UNDERFLOW = 1e-280
 
 
-def solve_conjugate(model: Regression, *, recursive: bool) -> "NormalInverseGamma":
+def solve_conjugate(model: Regression, *, recursive: bool) -> "ConjugateRegression":
     a, b = (model.unknowns["noise_sd"].parameters[key] for key in ("shape", "scale"))
     count, is_flat = Observations.of(model).count, model.prior_cov is None
     shape, typical_sd = a + (count - is_flat * len(model.prior_mean)) / 2, 1.0
@@ -52,10 +54,10 @@ def solve_conjugate(model: Regression, *, recursive: bool) -> "NormalInverseGamm
     gammas = math.lgamma(shape) - shape * math.log(scale) - math.lgamma(a) + a * math.log(b)
     evidence = gammas - solution.log_det + Observations.of(model).log_constant
     unit = Gaussian.from_factor(solution.fit.mean, solution.fit.factor / sd, solution.whitener * sd)
-    return NormalInverseGamma(model.layout, unit, shape, scale, None if is_flat else evidence)
+    return ConjugateRegression(model.layout, unit, shape, scale, None if is_flat else evidence, model)
 
 
-def textbook_conjugate(model: Regression) -> "NormalInverseGamma":
+def textbook_conjugate(model: Regression) -> "ConjugateRegression":
     """By the equations as the books print them, refused unless they agree with `solve_conjugate`."""
     default, prior = solve_conjugate(model, recursive=False), model.unknowns["noise_sd"].parameters
     data = Observations.of(model)
@@ -66,7 +68,7 @@ def textbook_conjugate(model: Regression) -> "NormalInverseGamma":
     confirm(mean, scale / (shape - 1) * cov, default.unit.flat_mean, default.cov()[:-1, :-1])
     confirm_evidence(evidence, default.log_evidence)
     known = None if model.prior_cov is None else evidence
-    return NormalInverseGamma(model.layout, Gaussian(mean, (cov + cov.T) / 2), shape, scale, known)
+    return ConjugateRegression(model.layout, Gaussian(mean, (cov + cov.T) / 2), shape, scale, known, model)
 
 
 def solve_given(model: Regression, sd: float, *, recursive: bool = False) -> Solution:
@@ -79,11 +81,12 @@ def solve_given(model: Regression, sd: float, *, recursive: bool = False) -> Sol
         raise
 
 
-@dataclass(frozen=True, eq=False)
 class StudentPrediction(Prediction):
     """Each new observation is mean + scale · t, where t has `df` degrees of freedom."""
 
-    df: float
+    def __init__(self, marginals: Marginals, df: float) -> None:
+        super().__init__(marginals)
+        self.df = df
 
     @property
     def scale(self) -> Array:
@@ -99,10 +102,8 @@ class StudentPrediction(Prediction):
 
     def interval(self, probability: float = 0.95) -> tuple[Array, Array]:
         """The central interval of each observation."""
-        if not 0 < probability < 1:
-            raise ValueError(f"probability must lie between 0 and 1; got {probability}")
-        half = self.scale * special.stdtrit(self.df, (1 + probability) / 2)
-        return self.mean - half, self.mean + half
+        low, high = self.observation.quantile(interval_levels(probability))
+        return low, high
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -198,16 +199,9 @@ class NormalInverseGamma(_Conjugate):
         if layout.names == self.layout.names:
             return self
         if layout.names == self.hyperparameters:
-            return replace(
-                self, variables=layout, unit=Gaussian.from_factor(np.empty(0), np.eye(0), np.eye(0))
-            )
+            nothing = Gaussian.from_factor(np.empty(0), np.eye(0), np.eye(0))
+            return NormalInverseGamma(layout, nothing, self.shape, self.scale, self.evidence)
         return MultivariateT(layout, self.unit, self.shape, self.scale, self.evidence)
-
-    def predict(self, X: ArrayLike) -> StudentPrediction:
-        """The Student-t distribution of an observation at each new row of X, (..., d)."""
-        X = as_rows(X, len(self.unit.flat_mean))
-        var = self._variance * np.square(X @ self.unit.factor.T).sum(-1)
-        return StudentPrediction(X @ self.unit.flat_mean, var, var + self._variance, self.df)
 
     @property
     def _log_share(self) -> float:
@@ -217,6 +211,26 @@ class NormalInverseGamma(_Conjugate):
 
     def _z(self, flat: Array) -> Array:
         return self.unit.whiten(flat[..., :-1]) / np.where(flat[..., -1:] <= 0, np.inf, flat[..., -1:])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConjugateRegression(NormalInverseGamma, Predictions):
+    """Its predictions are Student-t."""
+
+    model: Regression
+
+    def _prediction(self, marginals: Marginals) -> StudentPrediction:
+        return StudentPrediction(marginals, self.df)
+
+    def _marginals(self, rows: NewRows) -> Marginals:
+        variance = self._variance * np.square(rows.X @ self.unit.factor.T).sum(-1)
+        mean, noise_sd = rows.X @ self.unit.flat_mean, np.array([[math.sqrt(self._variance)]])
+        (mean,), (sd,) = rows.with_noise(mean[None], variance[None], noise_sd)
+        return Marginals.scaled(rows.layout, mean, sd, self.error, self._standard_quantile)
+
+    def _standard_quantile(self, q: float) -> float:
+        """Of the Student-t whose sd is 1."""
+        return float(special.stdtrit(self.df, q)) * math.sqrt((self.df - 2) / self.df)
 
 
 class MultivariateT(_Conjugate):

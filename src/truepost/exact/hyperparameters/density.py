@@ -52,13 +52,13 @@ class ConditionalGaussian:
     def log_integrals(self, values: Array) -> Array:
         """log ∫ p(x, y | s) dx, (K,). Under a proper prior on x it is the log evidence given s."""
         logs = np.full(len(values), np.nan)
-        for rows, given in self._each(values):
+        for rows, given in self.each(values):
             logs[rows] = given.log_evidence
         return logs
 
     def moments(self, values: Array) -> tuple[Array, Array, Array]:
         """The log integrals, and the means and sds, (K, D). With no answer at all, D may be 1."""
-        solved = [(rows, g.log_evidence, g.flat_mean, g.flat_sd) for rows, g in self._each(values)]
+        solved = [(rows, g.log_evidence, g.flat_mean, g.flat_sd) for rows, g in self.each(values)]
         size = len(solved[0][2]) if solved else 1
         logs, (means, sds) = np.full(len(values), np.nan), np.full((2, len(values), size), np.nan)
         for rows, *answer in solved:
@@ -67,6 +67,13 @@ class ConditionalGaussian:
 
     def means(self, values: Array) -> Array:
         return self.moments(values)[1]
+
+    def entry_moments(self, values: Array, entries: Indices) -> tuple[Array, Array]:
+        """The means and sds of some entries alone, (K, E)."""
+        means, sds = np.empty((2, len(values), len(entries)))
+        for part in batches(len(values), self.moments(values[:1])[1].size):
+            means[part], sds[part] = (whole[:, entries] for whole in self.moments(values[part])[1:])
+        return means, sds
 
     def mean_cov(self, values: Array, weights: Array) -> Array:
         """Σ w Cov(x | s, y), (D, D)."""
@@ -79,18 +86,18 @@ class ConditionalGaussian:
 
     def whiten(self, values: Array, flat: Array, out: Array) -> None:
         """Whitens each row of `flat` given the same row of `values`. Unsolved rows of `out` are left."""
-        for rows, given in self._each(values):
+        for rows, given in self.each(values):
             if given.rank == out.shape[1]:
                 out[rows] = given.whiten(flat[rows])
 
     def unwhiten(self, values: Array, white: Array, out: Array) -> None:
-        for rows, given in self._each(values):
+        for rows, given in self.each(values):
             if given.rank == white.shape[1]:
                 out[rows] = given.unwhiten(white[rows])
 
     def logpdf(self, values: Array, flat: Array) -> Array:
         logs = np.full(len(values), np.nan)
-        for rows, given in self._each(values):
+        for rows, given in self.each(values):
             logs[rows] = given.flat_logpdf(flat[rows])
         return logs
 
@@ -98,7 +105,7 @@ class ConditionalGaussian:
         """Some of the variables of x."""
         return ConditionalMarginal(self, names)
 
-    def _each(self, values: Array) -> Iterator[tuple[Indices, Posterior]]:
+    def each(self, values: Array) -> Iterator[tuple[Indices, Posterior]]:
         """Solves once for each distinct value, since a Markov chain repeats them."""
         distinct, owner = distinct_rows(values)
         groups = np.split(np.argsort(owner), np.bincount(owner).cumsum()[:-1])

@@ -4,20 +4,33 @@ import numpy as np
 
 from truepost.accuracy import LIMIT, evidence_unit
 from truepost.errors import NotExactError
-from truepost.exact.hyperparameters.mixture import Mixture
+from truepost.exact.hyperparameters.prediction import RegressionMixture
 from truepost.exact.hyperparameters.priors import noise_density
 from truepost.exact.hyperparameters.sparse import SparseConditional
 from truepost.exact.regression.groups import (
     GroupResiduals,
     require_default_method,
     require_identified,
+    row_moments,
     solve_grouped,
 )
+from truepost.exact.regression.prediction import NewRows
 from truepost.exact.sparse.solver import Solver
+from truepost.layout import Array
 from truepost.models.regression import Regression
 
 
-def solve_groups(model: Regression, method: str | None = None) -> Mixture:
+class GroupedMixture(RegressionMixture):
+    def _row_moments(self, rows: NewRows, values: Array) -> tuple[Array, Array]:
+        conditional = self.density.conditional
+        assert isinstance(conditional, SparseConditional)
+        means, variances = np.empty((2, len(values), len(rows.X)))
+        for part, batch in conditional.solved(values, rows.X.size + rows.levels.size):
+            means[part], variances[part] = row_moments(rows, batch)
+        return means, variances
+
+
+def solve_groups(model: Regression, method: str | None = None) -> GroupedMixture:
     """The posterior of "theta", the effects and the unknown sds."""
     require_default_method(None if method == "quadrature" else method)
     require_identified(model)
@@ -25,7 +38,8 @@ def solve_groups(model: Regression, method: str | None = None) -> Mixture:
     conditional = SparseConditional(Solver(given(np.ones((1, len(model.unknowns))))), given, given.entries)
     conditional.search_points = 0  # The likelihood of a scale cannot oscillate.
     density = noise_density(model.unknowns, float(seen.std()) if len(seen) else 0.0, conditional)
-    posterior = Mixture.of(model.layout, density, proper=model.is_proper)
+    posterior = GroupedMixture.of(model.layout, density, proper=model.is_proper)
+    posterior.model = model
 
     # The compression does not measure its own error, so it is held against the rows themselves.
     plain = solve_grouped(model.given(**dict(zip(model.unknowns, posterior.mode, strict=True))))

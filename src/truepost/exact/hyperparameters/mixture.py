@@ -1,6 +1,6 @@
 """The posterior of a model that is Gaussian given its hyperparameters, and that posterior's marginals."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -14,7 +14,7 @@ from truepost.exact.hyperparameters.cdf import RosenblattTransform
 from truepost.exact.hyperparameters.density import MarginalDensity, batches, distinct_rows
 from truepost.exact.hyperparameters.entrywise import EntryScores
 from truepost.exact.hyperparameters.quadrature import Quadrature
-from truepost.exact.hyperparameters.quantiles import Given, MixedQuantiles
+from truepost.exact.hyperparameters.quantiles import MixedQuantiles
 from truepost.exact.hyperparameters.transport import TrainScores, TransportRule
 from truepost.exact.hyperparameters.trapezoid import TrapezoidRule
 from truepost.layout import Array, Indices, Layout, Seed
@@ -155,12 +155,11 @@ class Mixture(Posterior):
                 u = self.scores.unwhiten_one(axis, ndtri(levels))
                 found[:, entries == index] = self.density.hyperparameters[axis].constrain(u)[:, None]
                 is_left &= entries != index
-        found[:, is_left] = self.quantiles_of(self._given, self.layout.label)(levels, entries[is_left])
+        quantiles = MixedQuantiles(
+            self.quadrature, self.node_values, self._values_of_white, self._given, self.layout.label
+        )
+        found[:, is_left] = quantiles(levels, entries[is_left])
         return found
-
-    def quantiles_of(self, given: Given, label: Callable[[int], str]) -> MixedQuantiles:
-        """Of any quantities that are Gaussian given s."""
-        return MixedQuantiles(self.quadrature, self.node_values, self._values_of_white, given, label)
 
     def _values_of_white(self, white: Array) -> Array:
         return self.density.constrain(self.scores.unwhiten(white))
@@ -170,9 +169,8 @@ class Mixture(Posterior):
         places, size = self._place[entries], len(self.s_indices)
         (means, sds), in_x = np.zeros((2, len(values), len(entries))), places >= size
         means[:, ~in_x] = self.density.variables.entries(values)[:, places[~in_x]]
-        for part in batches(len(values), self.layout.size) if in_x.any() else ():
-            _, *moments = self.density.conditional.moments(values[part])
-            means[part, in_x], sds[part, in_x] = (whole[:, places[in_x] - size] for whole in moments)
+        if in_x.any():
+            means[:, in_x], sds[:, in_x] = self.density.conditional.entry_moments(values, places[in_x] - size)
         return means, sds
 
     @cached_property

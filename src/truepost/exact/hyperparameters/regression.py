@@ -1,17 +1,16 @@
 """A regression whose noise sd has any prior: one decomposition solves it at every sd."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dgejsv
 
-from truepost.accuracy import LIMIT
+from truepost.accuracy import EPS, LIMIT
 from truepost.errors import NotExactError
 from truepost.exact.hyperparameters.conjugate import solve_conjugate, solve_given, textbook_conjugate
 from truepost.exact.hyperparameters.density import ConditionalGaussian
-from truepost.exact.hyperparameters.mixture import Mixture
+from truepost.exact.hyperparameters.prediction import RegressionMixture
 from truepost.exact.hyperparameters.priors import noise_density
 from truepost.exact.regression.observations import Observations
-from truepost.exact.regression.posterior import Prediction, as_rows
+from truepost.exact.regression.prediction import NewRows
 from truepost.exact.regression.refinement import Solution
 from truepost.layout import Array, Indices
 from truepost.models.regression import Regression
@@ -37,7 +36,8 @@ def solve_regression(model: Regression, method: str | None = None) -> Posterior:
         return solve_conjugate(model, recursive=method == "recursive")
     conditional = RegressionConditional(model)
     density = noise_density(model.unknowns, conditional.data_scale, conditional)
-    posterior = RegressionMixture.of(model.layout, density, proper=model.is_proper)
+    posterior = NoiseMixture.of(model.layout, density, proper=model.is_proper)
+    posterior.model = model
 
     # The decomposition does not measure its own error, so it is held against a solver that does.
     solution = solve_given(model, posterior.mode[0])
@@ -130,18 +130,13 @@ class RegressionConditional(ConditionalGaussian):
         return Gaussian.from_factor(basis.unwhiten(mean), sd[:, None] * basis.factor, basis.whitener / sd)
 
 
-class RegressionMixture(Mixture):
-    """The posterior of "theta" and "noise_sd"."""
-
-    def predict(self, X: ArrayLike) -> Prediction:
-        """The moments at new rows X, (..., d)."""
-        conditional, theta, weights = self.density.conditional, self.mean["theta"], self.quadrature.weights
+class NoiseMixture(RegressionMixture):
+    def _row_moments(self, rows: NewRows, values: Array) -> tuple[Array, Array]:
+        """In z, the variance keeps the digits that collinear columns would cost X Cov(θ) Xᵀ."""
+        conditional = self.density.conditional
         assert isinstance(conditional, RegressionConditional)
-        X = as_rows(X, len(theta))
-        # In z, the variance keeps the digits that collinear columns would cost X Cov(θ) Xᵀ.
-        (means, sds), rows = conditional.z_moments(self.node_values), X @ conditional.basis.factor.T
-        var = np.square(rows @ (means - weights @ means).T) @ weights + rows**2 @ (weights @ sds**2)
-        return Prediction(X @ theta, var, var + self.mean["noise_sd"] ** 2 + self.sd["noise_sd"] ** 2)
+        (means, sds), loadings = conditional.z_moments(values), conditional.basis.factor @ rows.X.T
+        return rows.X @ conditional.basis.flat_mean + means @ loadings, sds**2 @ loadings**2
 
 
 def _reduced(model: Regression) -> tuple[float, Solution, Array]:
@@ -158,7 +153,7 @@ def _reduced(model: Regression) -> tuple[float, Solution, Array]:
     unit, solution, data = at(1.0)
     size, residual = np.sqrt(np.nansum((model.y / model.row_sd) ** 2)), data[-1, -1]
     # A residual that is mere rounding is a perfect fit, and would otherwise pass for a tiny noise.
-    if residual <= 16 * np.finfo(float).eps * size:
+    if residual <= 16 * EPS * size:
         data[-1, -1] = 0.0
     elif size > LARGE_SIGNAL * residual:
         return at(residual / np.sqrt(Observations.of(model).count))

@@ -1,34 +1,27 @@
 """A trajectory whose noises have unknown sds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from truepost.errors import NotExactError
-from truepost.exact.hyperparameters.density import UNSOLVABLE, ConditionalGaussian, batches
+from truepost.exact.hyperparameters.chains import TrajectoryConditional, solve_given
+from truepost.exact.hyperparameters.density import UNSOLVABLE, ConditionalGaussian, MarginalDensity
 from truepost.exact.hyperparameters.mixture import Mixture
 from truepost.exact.hyperparameters.modes import DivergenceError
+from truepost.exact.hyperparameters.prediction import as_marginals, mixed
 from truepost.exact.hyperparameters.priors import noise_density
-from truepost.exact.methods import solve_known
+from truepost.exact.trajectory.forecast import Outputs, at_steps, extended
 from truepost.exact.trajectory.identification import identify
 from truepost.exact.trajectory.posterior import TrajectoryPosterior
-from truepost.kernels import batched_smoother
-from truepost.kernels.batched_smoother import Conditionals, ScaledModel
-from truepost.kernels.decorrelate import decorrelate
 from truepost.layout import Array, Indices
-from truepost.linalg import cholesky_factor, factor_inverse
-from truepost.models.trajectory import ScaledCovariance, Trajectory
-from truepost.posterior.base import Posterior, white_logpdf
+from truepost.models.trajectory import Trajectory
+from truepost.posterior.prediction import Forecast, Prediction, chosen_rows
 
 # How closely the batched smoother must agree with the one that measures its error, in posterior sds.
 AGREEMENT = 1e-6
-# The batched smoother takes at most this many values side by side, so that its work stays in the cache.
-MAX_LANES = 128
-# The sd that stands for none. Rotations are not harmed by rows of such unlike sizes.
-NO_NOISE = 1e-60
-# A term's share of a variance or a covariance below this is rounding.
-NO_SHARE = 1e-12
 
 
 def solve_trajectory(model: Trajectory, method: str | None = None) -> "TrajectoryMixture":
@@ -36,18 +29,22 @@ def solve_trajectory(model: Trajectory, method: str | None = None) -> "Trajector
     method = None if method == "quadrature" else method
     seen = model.y[~np.isnan(model.y)]
     density = partial(noise_density, model.unknowns, float(seen.std()) if len(seen) else 0.0)
-    proper = model.is_proper
+
+    def integrated(density: MarginalDensity) -> TrajectoryMixture:
+        posterior = TrajectoryMixture.of(model.layout, density, proper=model.is_proper)
+        posterior.model = model
+        return posterior
+
     if model.initial_cov is None:
         identify(model)
-    plain = density(ConditionalGaussian(partial(_solve_given, model, method)))
+    plain = density(ConditionalGaussian(partial(solve_given, model, method)))
     typical = plain.constrain(plain.typical)
     if method is not None:
         plain.conditional.at(typical)  # Refuses a wrong name.
-        return TrajectoryMixture.of(model.layout, plain, proper=proper)
+        return integrated(plain)
     # The batched smoother has no guard against rounding, so the plain solver has the last word.
     try:
-        batched = density(TrajectoryConditional(model, typical))
-        posterior = TrajectoryMixture.of(model.layout, batched, proper=proper)
+        posterior = integrated(density(TrajectoryConditional(model, typical)))
         if (error := _disagreement(posterior)) <= AGREEMENT:
             posterior.error = max(posterior.error, error)
             return posterior
@@ -55,11 +52,31 @@ def solve_trajectory(model: Trajectory, method: str | None = None) -> "Trajector
         raise
     except UNSOLVABLE:
         pass
-    return TrajectoryMixture.of(model.layout, plain, proper=proper)
+    return integrated(plain)
 
 
 class TrajectoryMixture(Mixture):
     """The posterior of a trajectory, "x", whose noise scales are unknown."""
+
+    model: Trajectory
+
+    def forecast(self, steps: int, **future: Any) -> Forecast:
+        """The next steps, as with known noise.
+
+        A future covariance that has unknown sds is `{"name": an sd's name, "times": ...}`, or a list of
+        such terms and of known covariances.
+        """
+        longer = extended(self.model, steps, future)
+        outputs = Outputs.ahead(self.model, longer)
+        given = _GivenSds(self, longer, outputs)
+        mixture = mixed(self, outputs.layout, given)
+        return Forecast(as_marginals(mixture, outputs.layout), partial(given.covs, mixture))
+
+    def fitted(self, rows: Any = None) -> Prediction:
+        """C x + d at every step, or at some, (steps, m). Its `observation` is a new y there."""
+        outputs = Outputs.fitted(self.model, chosen_rows(rows, len(self.model.y)))
+        mixture = mixed(self, outputs.layout, _GivenSds(self, self.model, outputs))
+        return Prediction(as_marginals(mixture, outputs.layout))
 
     @cached_property
     def step_cov(self) -> Array:
@@ -76,184 +93,67 @@ class TrajectoryMixture(Mixture):
         return self.x_indices.reshape(self.mean["x"].shape)
 
 
-class TrajectoryConditional(ConditionalGaussian):
-    """The states at many values of the sds at once, as Markov chains: x[k] = F[k] x[k-1] + c[k] + B[k] w[k].
+class _GivenSds:
+    """The outputs' moments at many values of the sds: batched, if that agrees with the plain solver."""
 
-    The w[k] are the whitened coordinates. Arrays from the kernels have the batch on their last axis.
-    """
+    def __init__(self, posterior: TrajectoryMixture, model: Trajectory, outputs: Outputs) -> None:
+        self._model, self._outputs = model, outputs
+        self._plain = ConditionalGaussian(partial(solve_given, model, None))
+        self._batched: TrajectoryConditional | None = None
+        self._at_mode = solve_given(model, None, posterior.mode).moments_of(outputs)
+        if isinstance(posterior.density.conditional, TrajectoryConditional):
+            with suppress(*UNSOLVABLE):
+                self._batched = TrajectoryConditional(model, posterior.mode)
+            if not self._agrees_at(posterior.mode):
+                self._batched = None
 
-    def __init__(self, model: Trajectory, typical: Array) -> None:
-        super().__init__(partial(_solve_given, model, None))
-        self._scaled, self._q_variances, self._r_variances = _scaled(model, typical)
-        self._steps, self._n = len(model.y), len(model.initial_mean)
-        self._size = self._steps * self._n
-        self._stack_index = np.arange(self._steps).clip(max=len(self._scaled.G) - 1)
-        # What no sd changes is taken from one plain solve, such as the entries that the model fixes.
-        self._example = self.at(typical)
-        self._is_fixed = self._example.flat_sd.reshape(self._steps, self._n) == 0
-        _, self._example_chain = next(self._chains(typical[None]))
-        # (T, n): the entries of w that move a state. An observation without noise takes one away.
-        pivots = np.einsum("kii->ki", self._example_chain.R[..., 0])
-        self._is_noisy = self._scaled.is_noisy[self._stack_index] & (pivots < NO_NOISE**-0.5)
-        if self._is_noisy.sum() != self._example.rank:
-            raise NotExactError("the two solvers differ on the posterior's rank")
+    def __call__(self, values: Array, entries: Indices) -> tuple[Array, Array]:
+        """Some flat entries' means and sds, (K, E)."""
+        means, sds = np.full((2, len(values), len(entries)), np.nan)
+        for rows, mean, cov in self._with_noise(values):
+            means[rows] = self._outputs.flat(mean)[:, entries]
+            sds[rows] = np.sqrt(self._outputs.flat(np.linalg.diagonal(cov))[:, entries].clip(0))
+        return means, sds
 
-    def log_integrals(self, values: Array) -> Array:
-        entries = self._n**2 + self._q_variances[..., 0].size + self._r_variances[..., 0].size
-        parts = (values[part] for part in batches(len(values), entries, MAX_LANES))
-        return np.concatenate(
-            [batched_smoother.log_evidence(self._scaled, *self._sds(part)) for part in parts]
+    def covs(self, mixture: Mixture) -> tuple[Array, Array]:
+        """Each variable's covariance at each step, by the law of total covariance."""
+        centre = np.hstack([mixture.mean[name] for name in self._outputs.layout.names])
+        total = np.zeros_like(self._at_mode[1])
+        for rows, mean, cov in self._with_noise(mixture.node_values):
+            shift = (mean - centre)[..., None]
+            total += np.tensordot(mixture.quadrature.weights[rows], cov + shift * shift.mT, 1)
+        return self._outputs.blocks(total)
+
+    def _with_noise(self, values: Array) -> Iterator[tuple[slice | Indices, Array, Array]]:
+        terms, names = self._model.observation_terms, [None, *self._model.unknowns]
+        times = np.array([at_steps(term.times, self._outputs.steps) for term in terms])
+        squares = np.c_[np.ones(len(values)), values**2][:, [names.index(term.name) for term in terms]]
+        for rows, mean, cov in self._noiseless(values):
+            yield rows, mean, self._outputs.with_noise(cov, np.tensordot(squares[rows], times, 1))
+
+    def _noiseless(self, values: Array) -> Iterator[tuple[slice | Indices, Array, Array]]:
+        """Means, (K, steps, outputs), and covariances. What the model fixes is the same at all sds."""
+        (steps, M, offsets, _), varies = self._outputs, np.linalg.diagonal(self._at_mode[1]) > 0
+
+        def tidied(mean: Array, cov: Array) -> tuple[Array, Array]:
+            return np.where(varies, mean, self._at_mode[0]), cov * (varies[:, None] & varies[..., None])
+
+        if self._batched:
+            for part, x, P in self._batched.step_moments(values, steps):
+                yield part, *tidied(np.einsum("sij,ksj->ksi", M, x) + offsets, M @ P @ M.mT)
+            return
+        for rows, given in self._plain.each(values):
+            assert isinstance(given, TrajectoryPosterior)
+            yield rows, *tidied(*(own[None].repeat(len(rows), 0) for own in given.moments_of(self._outputs)))
+
+    def _agrees_at(self, mode: Array) -> bool:
+        """The solve tested the states at the extremes too. Here the danger is terms that cancel."""
+        _, (mean,), (cov,) = next(self._noiseless(mode[None]))
+        sd, plain_sd = (np.sqrt(np.linalg.diagonal(own).clip(0)) for own in (cov, self._at_mode[1]))
+        miss = np.maximum(
+            np.abs(mean - self._at_mode[0]) - 16 * np.spacing(np.abs(mean)), np.abs(sd - plain_sd)
         )
-
-    def moments(self, values: Array) -> tuple[Array, Array, Array]:
-        logs, (means, sds) = np.empty(len(values)), np.empty((2, len(values), self._size))
-        for part, chain in self._chains(values):
-            logs[part] = chain.log_evidence
-            means[part] = batched_smoother.states(chain, np.zeros_like(chain.c)).reshape(self._size, -1).T
-            variances = np.einsum("kiil->lki", batched_smoother.step_covs(chain))
-            sds[part] = np.sqrt(variances).reshape(-1, self._size)
-        return logs, means, sds
-
-    def mean_cov(self, values: Array, weights: Array) -> Array:
-        """Cov(x[k], x[j]) = F[k] Cov(x[k-1], x[j]), for j < k."""
-        n, lower = self._n, np.zeros((self._size, self._size))
-        for part, chain in self._chains(values):
-            P, with_past = batched_smoother.step_covs(chain), np.empty((n, 0, chain.c.shape[-1]))
-            for k in range(self._steps):
-                with_past = np.concatenate([np.einsum("ijl,jpl->ipl", chain.F[k], with_past), P[k]], axis=1)
-                lower[k * n : (k + 1) * n, : (k + 1) * n] += with_past @ weights[part]
-        return np.tril(lower) + np.tril(lower, -1).T
-
-    def mean_pair_cov(self, values: Array, weights: Array, first: Indices, second: Indices) -> Array:
-        """The same recursion, in strides of 1, 2, 4, … steps: those that make up each pair's lag."""
-        (early, column), (late, row) = (
-            np.divmod(f(first, second), self._n) for f in (np.minimum, np.maximum)
-        )
-        lag, cov = late - early, np.zeros(len(first))
-        for part, chain in self._chains(values, len(first) * self._n**2):
-            moved, strides, stride = batched_smoother.step_covs(chain)[early, :, column], chain.F[1:], 1
-            while stride <= lag.max():
-                chosen = np.flatnonzero(lag & stride)
-                start = early[chosen] + lag[chosen] % stride
-                moved[chosen] = np.einsum("pijl,pjl->pil", strides[start], moved[chosen])
-                strides, stride = (
-                    np.einsum("kijl,kjml->kiml", strides[stride:], strides[:-stride]),
-                    2 * stride,
-                )
-            cov += moved[np.arange(len(lag)), row] @ weights[part]
-        return cov
-
-    def whiten(self, values: Array, flat: Array, out: Array) -> None:
-        for part, chain in self._chains(values):
-            np.copyto(
-                out[part], self._white(chain, flat[part]), where=np.isfinite(chain.log_evidence)[:, None]
-            )
-
-    def unwhiten(self, values: Array, white: Array, out: Array) -> None:
-        for part, chain in self._chains(values):
-            w = np.zeros_like(chain.c)
-            w[self._is_noisy] = white[part].T
-            out[part] = batched_smoother.states(chain, w).reshape(self._size, -1).T
-
-    def logpdf(self, values: Array, flat: Array) -> Array:
-        example = self._example
-        at_mean = example.flat_logpdf(example.flat_mean) - white_logpdf(np.zeros(example.rank))
-        logs = [
-            white_logpdf(self._white(c, flat[part])) + self._log_det(c) for part, c in self._chains(values)
-        ]
-        return np.concatenate(logs) + at_mean - self._log_det(self._example_chain)
-
-    def _white(self, chain: Conditionals, flat: Array) -> Array:
-        """w[k] = R[k] q[k]⁻¹ G[k]⁺ (x[k] - F[k] x[k-1] - c[k])"""
-        x = np.ascontiguousarray(flat.T).reshape(chain.c.shape)
-        noise = x - chain.c
-        noise[1:] -= np.einsum("kijl,kjl->kil", chain.F[1:], x[:-1])
-        e = self._G_inverses.mT @ noise / chain.q[self._stack_index]
-        return np.einsum("kijl,kjl->kil", chain.R, e)[self._is_noisy].T
-
-    def _log_det(self, chain: Conditionals) -> Array:
-        """Of the map from x to w, but for a term that no sd changes."""
-        return np.log((np.einsum("kiil->kil", chain.R) / chain.q[self._stack_index])[self._is_noisy]).sum(0)
-
-    @cached_property
-    def _G_inverses(self) -> Array:
-        return factor_inverse(self._scaled.G)[self._stack_index]
-
-    def _chains(self, values: Array, more_entries: int = 0) -> Iterator[tuple[slice, Conditionals]]:
-        """A batch at a time, where the caller holds `more_entries` for each value."""
-        for part in batches(len(values), self._size * self._n + more_entries, MAX_LANES):
-            chain, fixed = batched_smoother.chain(self._scaled, *self._sds(values[part])), self._is_fixed
-            chain.F[fixed] = chain.B[fixed] = 0.0
-            chain.c[fixed] = self._example.flat_mean[fixed.ravel(), None]
-            yield part, chain
-
-    def _sds(self, values: Array) -> tuple[Array, Array]:
-        """q and r."""
-        squares = np.vstack([np.ones(len(values)), values.T**2])
-        return np.sqrt(self._q_variances @ squares), np.sqrt(self._r_variances @ squares)
-
-
-def _solve_given(model: Trajectory, method: str | None, value: Array) -> Posterior:
-    given = solve_known(model.given(**dict(zip(model.unknowns, value, strict=True))), method)
-    assert isinstance(given, TrajectoryPosterior)
-    given.log_evidence = given.log_integral  # It weighs the sds even after a flat start.
-    return given
-
-
-def _scaled(model: Trajectory, typical: Array) -> tuple[ScaledModel, Array, Array]:
-    """The model in noises that are independent at all values of the sds, and those noises' variances.
-
-    Each variance is a row that multiplies [1, sd₁², sd₂², …]. `NotExactError` if the noises that are
-    independent at the typical sds do not stay so.
-    """
-    sds, n = dict(zip(model.unknowns, typical, strict=True)), len(model.initial_mean)
-    A, u, Q, C, d, R = model.given(**sds).stacks
-    G, terms = cholesky_factor(Q), model.process_terms
-    if len(terms) > 1 and np.count_nonzero(Q) > np.count_nonzero(Q.diagonal(0, 1, 2)):
-        # Whitened terms that commute have the eigenvectors of any generic combination.
-        W, rank = factor_inverse(G), G.any(2).sum(1)
-        mix = sum((k + 2) ** 0.5 * sds.get(t.name or "", 1.0) ** 2 * t.times for k, t in enumerate(terms))
-        G = np.linalg.eigh(W.mT @ mix @ W)[1].mT @ G * (np.arange(n) >= n - rank[:, None])[..., None]
-    W = factor_inverse(G)
-    q = _variances(terms, lambda times: W.mT @ times @ W, G.any(2), sds)
-
-    y, C, noise_sd = decorrelate(model.y - d, C, R)
-    is_noisy = (noise_sd > 0) & (~np.isnan(y) if len(noise_sd) > 1 else True)
-    weights = np.divide(1, noise_sd, out=np.zeros(is_noisy.shape), where=is_noisy)[..., None]
-
-    def whitened(times: Array) -> Array:
-        for _ in range(2):
-            times = (weights * decorrelate(model.y, times, R)[1]).mT
-        return times
-
-    r = _variances(model.observation_terms, whitened, is_noisy, sds)
-    r = r * np.where(noise_sd > 0, noise_sd, NO_NOISE)[..., None] ** 2
-
-    start = np.eye(n) if model.initial_cov is None else cholesky_factor(model.initial_cov)
-    A, u = np.concatenate([np.zeros((1, n, n)), A]), np.vstack([model.initial_mean, u])
-    G, q = np.concatenate([start[None], G]), np.concatenate([np.eye(1, 1 + len(sds)).repeat(n, 0)[None], q])
-    # Copies give every model's arrays one type, since a kernel is compiled anew for each.
-    A, u, G, y, C = (np.array(a, order="C") for a in (A, u, G, y, C))
-    return ScaledModel(A, u, G, G.any(2), y, C, model.initial_cov is None), q, r
-
-
-def _variances(
-    terms: tuple[ScaledCovariance, ...],
-    whitened: Callable[[Array], Array],
-    is_noisy: np.ndarray,
-    sds: dict[str, float],
-) -> Array:
-    """(steps, noises, 1 + sds), of noises that are white at `sds`. One that is not `is_noisy` gets 1."""
-    variances = np.zeros((*is_noisy.shape, 1 + len(sds)))
-    for term in terms:
-        square, share = sds.get(term.name or "", 1.0) ** 2, np.ones(is_noisy.shape)
-        if len(terms) > 1:
-            cov = square * whitened(term.times)
-            if np.abs(np.triu(cov, 1)).max(initial=0) > NO_SHARE:
-                raise NotExactError("the noises' correlations change with the sds")
-            share = cov.diagonal(0, 1, 2)
-        variances[..., [None, *sds].index(term.name)] += share * (share > NO_SHARE) / square
-    return np.where(is_noisy[..., None], variances, np.eye(1, 1 + len(sds)))
+        return bool((miss <= AGREEMENT * plain_sd).all())
 
 
 def _disagreement(posterior: TrajectoryMixture) -> float:

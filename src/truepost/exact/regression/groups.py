@@ -5,7 +5,7 @@ whitened θ - m₀. They are Henderson's mixed-model equations in square-root fo
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
@@ -14,24 +14,48 @@ from truepost.accuracy import LIMIT
 from truepost.errors import NotExactError
 from truepost.exact.regression.observations import Observations
 from truepost.exact.regression.posterior import fitted
-from truepost.exact.sparse.gaussian import SparseGaussian
+from truepost.exact.regression.prediction import UNSEEN, NewRows, Predictions
+from truepost.exact.sparse.gaussian import GaussianBatch, SparseGaussian
 from truepost.exact.sparse.solver import Solver
 from truepost.layout import Array, Indices
 from truepost.linalg import cholesky_factor, factor_inverse, log_determinant
 from truepost.models.prior import Prior
 from truepost.models.quadratic import AffineMap, Quadratic
 from truepost.models.regression import Regression
+from truepost.posterior.prediction import Marginals
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupedPosterior(SparseGaussian):
+class GroupedPosterior(SparseGaussian, Predictions):
     """The posterior of "theta" and the groups' effects, with every sd known."""
 
+    model: Regression = field(kw_only=True)
     error: float = 0.0
+
+    def _marginals(self, rows: NewRows) -> Marginals:
+        (mean,), (variance,) = row_moments(rows, self.batch)
+        return rows.gaussian(mean, variance, self.error)
+
+
+def row_moments(rows: NewRows, batch: GaussianBatch) -> tuple[Array, Array]:
+    """The means and variances of X θ plus the seen effects, (K, N), from K versions of their posterior."""
+    (count, d), versions, layout = rows.X.shape, len(batch.log_integrals), batch.layout
+    starts = [layout.slices[group.name].start for group in rows.model.groups]
+    entries = np.hstack([np.broadcast_to(np.arange(d), rows.X.shape), rows.levels + starts])
+    factors = np.hstack([rows.X, rows.slopes * (rows.levels != UNSEEN)])
+    # Each of the batch's own outputs is one column of its factor.
+    outputs = AffineMap(
+        np.cumulative_sum(np.count_nonzero(factors, axis=1), include_initial=True),
+        batch.outputs.columns[entries[factors != 0]],
+        np.tile(factors[factors != 0], (versions, 1)),
+        np.zeros((versions, count)),
+    )
+    combined = replace(batch, outputs=outputs)
+    return combined.means, combined.sds**2
 
 
 def solve_grouped(model: Regression) -> GroupedPosterior:
-    require_identified(model)
+    """Of a model that has passed `require_identified`."""
     statement = GroupResiduals(model, compress=False)(np.empty((1, 0)))
     posterior, errors = Solver(statement).posterior_and_errors(statement, LIMIT)
     if not errors.max() <= LIMIT:
@@ -39,7 +63,7 @@ def solve_grouped(model: Regression) -> GroupedPosterior:
             "the regression is too ill-conditioned for an exact answer: rounding moves "
             f"{posterior.layout.label(int(errors.argmax()))} by {errors.max():.0e} sd. Centre y and X"
         )
-    return GroupedPosterior(posterior.batch, error=float(errors.max()))
+    return GroupedPosterior(posterior.batch, model=model, error=float(errors.max()))
 
 
 def require_default_method(method: str | None) -> None:

@@ -14,6 +14,7 @@ from truepost.exact.confirmed import confirm, confirm_evidence, evaluated
 from truepost.exact.regression.default_prior import PRIOR_SDS, require_compatible
 from truepost.exact.regression.fit import FEW_COEFFICIENTS, Fit, PriorFit, homogeneous
 from truepost.exact.regression.observations import Observations
+from truepost.exact.regression.prediction import NewRows, Predictions, as_rows, new_noise_sd
 from truepost.exact.regression.refinement import (
     MAX_CONDITION,
     Solution,
@@ -23,17 +24,9 @@ from truepost.exact.regression.refinement import (
 )
 from truepost.exact.regression.triangle import conditions
 from truepost.layout import Array
-from truepost.models.regression import Regression, as_noise_sd
+from truepost.models.regression import Regression
 from truepost.posterior.gaussian import Gaussian
-
-
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """At new inputs: the mean, the variance of X θ, and the variance of an observation, noise included."""
-
-    mean: Array
-    var: Array
-    observation_var: Array
+from truepost.posterior.prediction import Marginals
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +37,12 @@ class History:
     cov: Array
 
 
-class RegressionPosterior(Gaussian):
+class RegressionPosterior(Gaussian, Predictions):
     """N(m, P), with P⁻¹ = P₀⁻¹ + XᵀX / σ² and P⁻¹ m = P₀⁻¹ m₀ + Xᵀ y / σ²."""
 
     def __init__(self, model: Regression, prior: PriorFit, fit: Fit, batches: list[Observations]) -> None:
         # Refinement needs every row. A chain of updates shares one list, and each link knows its own length.
-        self._model, self._layout, self._prior, self._fit = model, model.layout, prior, fit
+        self.model, self._layout, self._prior, self._fit = model, model.layout, prior, fit
         self._batches, self._count = batches, len(batches)
         self._solution = refined(prior, fit, lambda: self._observations)
         self._solution.require_accuracy()
@@ -69,7 +62,7 @@ class RegressionPosterior(Gaussian):
 
     @cached_property
     def log_evidence(self) -> float | None:
-        return None if self._model.prior_cov is None else self._solution.log_evidence
+        return None if self.model.prior_cov is None else self._solution.log_evidence
 
     @property
     def map(self) -> Array:
@@ -84,11 +77,8 @@ class RegressionPosterior(Gaussian):
         require_identified(fit, self.layout, "there is no single maximum-likelihood estimate")
         return _accurate(flat, fit, self._observations).mean
 
-    def predict(self, X: ArrayLike, noise_sd: ArrayLike | None = None) -> Prediction:
-        """At rows X, (..., d). `noise_sd` may be left out if the model has one sd for all rows."""
-        X = as_rows(X, len(self._mean))
-        mean, var = X @ self.flat_mean, np.square(X @ self.factor.T).sum(-1)
-        return Prediction(mean, var, var + self._noise_sd(noise_sd, mean) ** 2)
+    def _marginals(self, rows: NewRows) -> Marginals:
+        return rows.gaussian(rows.X @ self.flat_mean, np.square(rows.X @ self.factor.T).sum(-1), self.error)
 
     def update(self, X: ArrayLike, y: ArrayLike, noise_sd: ArrayLike | None = None) -> "RegressionPosterior":
         """The posterior after more rows, with this one as their prior. Its evidence covers all rows."""
@@ -98,32 +88,25 @@ class RegressionPosterior(Gaussian):
             X = X[0]
         if X.shape[:-1] != y.shape:
             raise ValueError(f"y has shape {y.shape}, but X has {X.shape} and so needs {X.shape[:-1]}")
-        new = Observations.flattened(X, y, self._noise_sd(noise_sd, y))
+        new = Observations.flattened(X, y, new_noise_sd(self.model, noise_sd, y))
         if y.size == 1 and X.size <= FEW_COEFFICIENTS and not math.isnan(value := y.item()):
             fit = self._fit.with_one(X.ravel(), value, new.noise.item())
         else:
             fit = self._fit.with_each(new)
         batches = self._batches if len(self._batches) == self._count else self._batches[: self._count]
         batches.append(new)
-        updated = RegressionPosterior(self._model, self._prior, fit, batches)
+        updated = RegressionPosterior(self.model, self._prior, fit, batches)
         # The surprise is a quick screen, which spares most updates a pass over all the rows.
-        if not self._model.prior_is_stated and fit.surprise > PRIOR_SDS:
-            require_compatible(self._model, updated._observations)
+        if not self.model.prior_is_stated and fit.surprise > PRIOR_SDS:
+            require_compatible(self.model, updated._observations)
         return updated
-
-    def _noise_sd(self, noise_sd: ArrayLike | None, y: Array) -> Array:
-        if noise_sd is not None:
-            return as_noise_sd(noise_sd, y)
-        if not isinstance(self._model.noise_sd, np.ndarray) or self._model.noise_sd.ndim:
-            raise ValueError("give noise_sd for the new rows: the model has no single sd for all rows")
-        return self._model.noise_sd
 
 
 class RecursivePosterior(RegressionPosterior):
     @cached_property
     def history(self) -> History:
         """The posterior after each row."""
-        prior, data, step = self._prior, self._observations, int(np.prod(self._model.y.shape[1:]))
+        prior, data, step = self._prior, self._observations, int(np.prod(self.model.y.shape[1:]))
         start: Fit
         start, moved, M = prior, data, prior.M
         if self._solution.W is not None:
@@ -132,7 +115,7 @@ class RecursivePosterior(RegressionPosterior):
             start, moved, M = in_coordinates(prior, data, shift, self._fit.norms)
         stages = start.stages(moved, step)
         unknown = np.zeros(len(stages.R), dtype=bool)
-        if self._model.prior_cov is None:
+        if self.model.prior_cov is None:
             unknown = (conditions(stages.R[:, :-1, :-1]) > MAX_CONDITION).any(1)
             stages.R[unknown] = np.eye(len(M))
         is_rough = ~unknown & ~(np.asarray(stages.error) <= LIMIT / 10)
@@ -191,13 +174,3 @@ def _accurate(prior: PriorFit, fit: Fit, observations: Observations) -> Fit:
     solution = refined(prior, fit, lambda: observations)
     solution.require_accuracy()
     return solution.fit
-
-
-def as_rows(X: ArrayLike, d: int) -> Array:
-    """New inputs, (..., d)."""
-    X = as_floats("X", X)
-    if d == 1 and X.ndim < 2:
-        return X[..., None]
-    if X.shape[-1:] != (d,):
-        raise ValueError(f"X has shape {X.shape}, but its rows must have {d} entries")
-    return X

@@ -24,12 +24,13 @@ from truepost.arrays import read_only
 from truepost.errors import NotExactError
 from truepost.exact.filtered import FilteredMoments
 from truepost.exact.trajectory.answer import Answer, Projection, Query
-from truepost.exact.trajectory.forecast import Forecast, forecast
+from truepost.exact.trajectory.forecast import forecast
 from truepost.exact.trajectory.identification import RoughStart, identify, unidentified
 from truepost.exact.trajectory.posterior import TrajectoryPosterior
 from truepost.exact.trajectory.refinement import refined
 from truepost.layout import Array, Indices
 from truepost.models.trajectory import Trajectory
+from truepost.posterior.prediction import Forecast
 
 # The stand-in aims to be this many times as wide as the posterior, in every direction. MAX_S will do.
 WIDER, MAX_S = 10, 0.5
@@ -76,6 +77,9 @@ class DiffusePosterior(TrajectoryPosterior):
 
     def forecast(self, steps: int, **future: Any) -> Forecast:
         return forecast(self._proper.model, steps, future, _filtered)
+
+    def step_factors(self, steps: Indices) -> Array:
+        return np.concatenate([self._proper.step_factors(steps), self._by_step[steps]], axis=1)
 
     @property
     def rank(self) -> int:

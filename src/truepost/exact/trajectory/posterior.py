@@ -11,7 +11,7 @@ from truepost.arrays import read_only
 from truepost.exact.filtered import FilteredMoments
 from truepost.exact.trajectory.answer import Answer, Chain
 from truepost.exact.trajectory.fast import StateSpace
-from truepost.exact.trajectory.forecast import Forecast, forecast
+from truepost.exact.trajectory.forecast import Outputs, forecast
 from truepost.exact.trajectory.lifted import Lifted, lift
 from truepost.exact.trajectory.refinement import refined
 from truepost.exact.trajectory.whitening import Whitening
@@ -20,6 +20,7 @@ from truepost.linalg import log_determinant
 from truepost.models.trajectory import Trajectory
 from truepost.posterior.base import white_logpdf
 from truepost.posterior.gaussian import GaussianPosterior
+from truepost.posterior.prediction import Forecast, Prediction, chosen_rows
 
 # From this size on, BLAS beats the kernels.
 WIDE_STATE = 40
@@ -102,6 +103,20 @@ class TrajectoryPosterior(GaussianPosterior):
         One that varies has `steps` entries. Those left out stay as in the model, where they must be constant.
         """
         return forecast(self.model, steps, future, refined)
+
+    def fitted(self, rows: Any = None) -> Prediction:
+        """C x + d at every step, or at some, (steps, m). Its `observation` is a new y there."""
+        outputs = Outputs.fitted(self.model, chosen_rows(rows, len(self.model.y)))
+        return Prediction(outputs.marginals(self.model, *self.moments_of(outputs), self.error))
+
+    def moments_of(self, outputs: Outputs) -> tuple[Array, Array]:
+        """Their means and covariances by step, without the observations' noise."""
+        varies = np.linalg.diagonal(self.step_cov)[outputs.steps, None] > 0
+        return outputs.of_factors(self._mean[outputs.steps], self.step_factors(outputs.steps) * varies)
+
+    def step_factors(self, steps: Indices) -> Array:
+        """F, with Fᵀ F = Cov(x[k]) at each of some steps."""
+        return self._chain.U[steps] @ self._chain.L[steps]
 
     @property
     def rank(self) -> int:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from truepost.kernels import batch_sums, reference_samplers, stored_digits
+from truepost.checks import stored_digits
+from truepost.kernels import batch_sums, reference_samplers
 
 RNG = np.random.default_rng(0)
 BLOCK, BATCH = RNG.standard_normal((30, 7)), np.arange(30) // 8

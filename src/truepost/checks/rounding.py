@@ -6,7 +6,7 @@ import numpy as np
 
 from truepost.checks.draws import Draws
 from truepost.checks.marginals import Marginals, NormalScores
-from truepost.kernels.stored_digits import format_steps
+from truepost.checks.stored_digits import format_steps
 from truepost.layout import Array
 from truepost.posterior.base import Posterior
 

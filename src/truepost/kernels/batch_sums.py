@@ -67,18 +67,22 @@ def add_powers(
     return squares
 
 
-@kernel
 def interpolate_columns(block: Array, knots: Array, levels: Array) -> Array:
     """np.interp(block[:, i], knots[:, i], levels) for each column i, as a sum of ramps."""
     out = np.full(block.shape, levels[0])
     inverse_widths = 1 / np.maximum(knots[1:] - knots[:-1], 1e-300)
+    _add_ramps(block, knots, inverse_widths, levels, out)
+    return out
+
+
+@kernel
+def _add_ramps(block: Array, knots: Array, inverse_widths: Array, levels: Array, out: Array) -> None:
     for row in range(len(block)):
         values, mapped = block[row], out[row]
         for k in range(len(inverse_widths)):
             start, inverse_width, step = knots[k], inverse_widths[k], levels[k + 1] - levels[k]
             for i in range(len(values)):
                 mapped[i] += step * min(max((values[i] - start[i]) * inverse_width[i], 0.0), 1.0)
-    return out
 
 
 @kernel

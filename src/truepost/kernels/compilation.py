@@ -22,8 +22,6 @@ import numpy as np
 
 # Loading Numba takes about this long, so a first job that the interpreter ends sooner does without.
 LOAD_SECONDS = 0.3
-# Compiling takes some seconds, so small jobs may spend this long in the interpreter before it starts.
-COMPILE_SECONDS = 1.5
 SECONDS_PER_OPERATION = 2e-6
 
 _PACKAGE = Path(__file__).parent
@@ -37,7 +35,9 @@ _lock = threading.Lock()
 def kernel(function: Callable[..., Any]) -> Any:
     """Compiles a function on its first call. It takes positional arguments.
 
-    It may use the kernels, parts and constants of this package and of its own file.
+    It may use the kernels, parts and constants of this package and of its own file. Users wait for it to
+    compile, so keep to loops: assigning an array to a slice takes Numba two seconds, an array expression or
+    a reduction half a second, and each kind of allocation a tenth.
     """
     return Kernel(function)
 
@@ -64,11 +64,11 @@ class Kernel:
     def dispatcher(self, arguments: tuple[Any, ...]) -> Any:
         """Numba's function for arguments of these types."""
         key = None if self._has_one_signature else _signature_key(arguments)
-        if key not in self._dispatchers:
+        if (found := self._dispatchers.get(key)) is None:
             with _lock:
                 _register()
-                self._dispatchers[key] = _jit(self.function, self._cache_folder(arguments))
-        return self._dispatchers[key]
+                found = self._dispatchers[key] = _jit(self.function, self._cache_folder(arguments))
+        return found
 
     def is_cached(self, arguments: tuple[Any, ...]) -> bool:
         """Whether some process has set out to compile it for these types."""
@@ -91,11 +91,14 @@ class Tiered:
 
     Call it as `name(operations, *arguments)`, with a rough count of the innermost statements to be run.
     `has_one_signature` promises that the types never vary, which saves each call a few microseconds.
+    Small jobs may spend `patience` seconds in the interpreter, in all, before it is compiled.
     """
 
-    def __init__(self, function: Callable[..., Any], has_one_signature: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], has_one_signature: bool = False, patience: float = 1.5
+    ) -> None:
         self.function, self.compiled = function, Kernel(function, has_one_signature)
-        self.spent = 0.0
+        self.patience, self.spent = patience, 0.0
 
     def __call__(self, operations: float, *arguments: Any) -> Any:
         if self._worth_compiling(operations * SECONDS_PER_OPERATION, arguments):
@@ -108,7 +111,7 @@ class Tiered:
         return result
 
     def _worth_compiling(self, seconds: float, arguments: tuple[Any, ...]) -> bool:
-        if self.spent + seconds > COMPILE_SECONDS:
+        if self.spent + seconds > self.patience:
             return True
         return (self.spent > 0 or seconds > LOAD_SECONDS) and self.compiled.is_cached(arguments)
 
@@ -143,7 +146,9 @@ def _jit(function: Callable[..., Any], folder: Path | None) -> Any:
     # Numba reads this setting once, as it decorates a function.
     usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
-        return numba.njit(function, cache=folder is not None, nogil=True, error_model="numpy")
+        return numba.njit(
+            function, cache=folder is not None, nogil=True, error_model="numpy", no_cfunc_wrapper=True
+        )
     finally:
         numba.config.CACHE_DIR = usual
 

@@ -1,10 +1,12 @@
 """A linear recurrence, run on many draws side by side."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from truepost.kernels import Tiered
+from truepost.kernels.compilation import LOAD_SECONDS
 from truepost.kernels.lanes import Size, fixed_size, load, store, zeros
 from truepost.layout import Array, Indices
 
@@ -34,18 +36,22 @@ class Recurrence(NamedTuple):
         flat_values, flat_out = values.reshape(draws, len(self.subtract)), out.reshape(draws, len(self.add))
         flat_values.flags.writeable = False
         operations = -(-draws // DRAWS_AT_ONCE) * (self.maps.size + 4 * self.reads.size)
-        _run_recurrence(operations, fixed_size(DRAWS_AT_ONCE), self, flat_values, flat_out)
+        before, after = np.empty((2, 3 * self.writes.shape[1], DRAWS_AT_ONCE))
+        _run_recurrence(operations, fixed_size(DRAWS_AT_ONCE), self, flat_values, flat_out, before, after)
         return out
 
 
-@Tiered
-def _run_recurrence(size: Size, recurrence: Recurrence, values: Array, out: Array) -> None:
+@partial(Tiered, patience=LOAD_SECONDS)  # It compiles in half a second.
+def _run_recurrence(
+    size: Size, recurrence: Recurrence, values: Array, out: Array, before: Array, after: Array
+) -> None:
+    """`before` and `after` are scratch, for the two sides of one step."""
     steps, height, width = recurrence.maps.shape
     n = recurrence.writes.shape[1]
-    before, after = np.zeros((3 * n, len(size))), np.zeros((2 * n, len(size)))
     for first in range(0, len(values), len(size)):
         count = min(len(size), len(values) - first)
-        before[:] = 0.0
+        for j in range(2 * n):
+            store(before, j, 0, zeros(size))
         for k in range(steps):
             for j in range(n):
                 store(before, 2 * n + j, 0, load(size, before, n + j, 0))

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from truepost.kernels import kernel
+from truepost.kernels import kernel, part
 from truepost.kernels.sparse_triangular import Pattern, find
 from truepost.layout import Array, Indices
 
@@ -24,19 +24,20 @@ def factorise(
     offsets: Array,
     arrivals: Pattern,
     definitions: Indices,
-    products: int,
+    products: int | None,
 ) -> tuple[Array, Array]:
     """The K factors and least costs.
 
     `arrivals` lists the residuals by their first column. `definitions` has each auxiliary's row, or else -1.
+    Where `products` is None, the code for them is not compiled.
     """
     starts, columns = pattern
     n = len(starts) - 2
     factors, costs = np.zeros((len(offsets), len(columns))), np.empty(len(offsets))
-    work, H = np.zeros(n + 1), np.zeros(len(columns) if products else 0)
+    work, H = np.zeros(n + 1), np.zeros(len(columns))
     for k in range(len(offsets)):
         R = factors[k]
-        if products:
+        if products is not None:
             _expand(pattern, H, rows, coefficients[k], offsets[k], products)
         for j in range(n + 1):
             for row in arrivals[1][arrivals[0][j] : arrivals[0][j + 1]]:
@@ -52,13 +53,13 @@ def factorise(
                     R[q] = -slope
                 R[starts[j]] = 1.0
                 _rotate(pattern, R, work, columns[starts[j] + 1])
-            if products:
+            if products is not None:
                 _absorb(pattern, R, H, j, definitions[j] >= 0)
-        costs[k] = R[-1] ** 2 + (H[-1] if products else 0.0)
+        costs[k] = R[-1] ** 2 + H[-1]
     return factors, costs
 
 
-@kernel
+@part
 def _scatter(rows: Pattern, coefficients: Array, offsets: Array, row: int, work: Array) -> None:
     for q in range(rows[0][row], rows[0][row + 1]):
         work[rows[1][q]] += coefficients[q]

@@ -7,7 +7,7 @@ row are tied to each other in the later rows, as elimination leaves them. `is_fr
 
 import numpy as np
 
-from truepost.kernels import kernel
+from truepost.kernels import kernel, part
 from truepost.layout import Array, Indices
 
 type Pattern = tuple[Indices, Indices]
@@ -17,7 +17,7 @@ BLOCK = 32
 MAX_CANCELLATION = 1e5
 
 
-@kernel
+@part
 def find(pattern: Pattern, row: int, column: int) -> int:
     """Where the row holds this column, or else the next one."""
     low, high = pattern[0][row], pattern[0][row + 1] - 1
@@ -150,19 +150,24 @@ def selected_covariances(
     seconds: Indices,
 ) -> Array:
     """gᵀ Cov(w) h for pairs of rows. NaN where that needs an entry off the pattern, or may have cancelled."""
-    out = np.empty((len(factors), len(firsts)))
+    out = np.zeros((len(factors), len(firsts)))
     for k in range(len(factors)):
         cov = _selected_inverse(pattern, factors[k], is_free)
-        out[k] = _from_selected(pattern, cov, rows, coefficients[k], firsts, seconds)
+        _from_selected(pattern, cov, rows, coefficients[k], firsts, seconds, out[k])
     return out
 
 
-@kernel
+@part
 def _from_selected(
-    pattern: Pattern, cov: Array, rows: Pattern, coefficients: Array, firsts: Indices, seconds: Indices
-) -> Array:
+    pattern: Pattern,
+    cov: Array,
+    rows: Pattern,
+    coefficients: Array,
+    firsts: Indices,
+    seconds: Indices,
+    out: Array,
+) -> None:
     starts, columns = pattern
-    out = np.zeros(len(firsts))
     for i in range(len(firsts)):
         bound = 0.0
         for p in range(rows[0][firsts[i]], rows[0][firsts[i] + 1]):
@@ -176,4 +181,3 @@ def _from_selected(
                 break
         if not bound <= MAX_CANCELLATION * abs(out[i]):
             out[i] = np.nan
-    return out

@@ -159,12 +159,12 @@ class Solver:
             return self._pattern, terms.pattern, *numbers, self._arrivals, self._definitions
 
         if not in_lanes:
-            return sparse_qr.factorise(*arguments(slice(None)), products)
+            return sparse_qr.factorise(*arguments(slice(None)), products or None)
         values = sparse_qr_lanes.factorise(*arguments(slice(None)))
         pivots, costs = values[:, self._pattern[0][:size]], values[:, -1] ** 2
         is_moderate = ((pivots > sparse_qr_lanes.MIN_PIVOT) & (pivots < np.inf)).all(1) & (costs < np.inf)
         if not is_moderate.all():
-            values[~is_moderate], costs[~is_moderate] = sparse_qr.factorise(*arguments(~is_moderate), 0)
+            values[~is_moderate], costs[~is_moderate] = sparse_qr.factorise(*arguments(~is_moderate), None)
         return values, costs
 
 

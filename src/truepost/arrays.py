@@ -21,7 +21,7 @@ def as_floats(name: str, value: Any, *, gaps: bool = False) -> Array:
     # One fast pass clears most arrays.
     if not math.isfinite(np.vdot(array, array)):
         bad = np.isinf(array) if gaps else ~np.isfinite(array)
-        if bad.any():
+        if np.count_nonzero(bad):
             where = np.argwhere(bad)[0].tolist()
             raise ValueError(f"{name}{where or ''} is {array[tuple(where)]}, but must be finite")
     return read_only(array)
@@ -101,8 +101,10 @@ def as_covariance(name: str, value: Any, size: int, steps: int | None = None) ->
         return read_only(np.diag(diagonal))
     array = _shaped(name, array, (size, size), steps)
 
-    variances = np.diagonal(array, axis1=-2, axis2=-1)
-    if variances.min(initial=0) >= 0 and np.count_nonzero(array) == np.count_nonzero(variances):
+    variances = array.diagonal(0, -2, -1)
+    if np.count_nonzero(array) == np.count_nonzero(variances) and not np.count_nonzero(variances < 0):
+        return array
+    if not np.count_nonzero(array != array.mT) and _is_definite(array):
         return array
     symmetric = (array + array.mT) / 2
     if _is_plainly_valid(array, symmetric):
@@ -127,8 +129,12 @@ def _is_plainly_valid(array: Array, symmetric: Array) -> bool:
             return False
     padded = symmetric.copy()
     np.einsum("...ii->...i", padded)[...] = np.where(variances > 0, variances * (1 + 1e-12), 1)
+    return _is_definite(padded)
+
+
+def _is_definite(symmetric: Array) -> bool:
     try:
-        np.linalg.cholesky(padded)
+        np.linalg.cholesky(symmetric)
     except np.linalg.LinAlgError:
         return False
     return True

@@ -12,11 +12,11 @@ CLEAR_PIVOT = 1e-2
 def cholesky_factor(cov: Array, rank: int | None = None) -> Array:
     """Upper-triangular G with GᵀG = cov, for a matrix or a stack. Its non-zero rows are independent."""
     size = cov.shape[-1]
-    sd = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))
+    sd = np.sqrt(cov.diagonal(0, -2, -1))
     if np.count_nonzero(cov) == np.count_nonzero(sd):
-        return sd[..., None, :] * np.eye(size)
+        return np.sqrt(cov)
     cholesky = _cholesky(cov, sd)
-    if cholesky is not None and (np.diagonal(cholesky, axis1=-2, axis2=-1) >= CLEAR_PIVOT * sd).all():
+    if cholesky is not None and (cholesky.diagonal(0, -2, -1) >= CLEAR_PIVOT * sd).all():
         return cholesky
     scale = _reciprocal(sd)
     values, vectors = np.linalg.eigh(cov * scale[..., :, None] * scale[..., None, :])
@@ -33,7 +33,7 @@ def cholesky_factor(cov: Array, rank: int | None = None) -> Array:
 def _cholesky(cov: Array, sd: Array) -> Array | None:
     """With a row of zeros for each variance of zero. None if the rest is not positive definite."""
     try:
-        if sd.all():
+        if np.count_nonzero(sd) == sd.size:
             return np.linalg.cholesky(cov, upper=True)
         is_fixed = (sd == 0)[..., None]
         return np.linalg.cholesky(cov + is_fixed * np.eye(cov.shape[-1]), upper=True) * ~is_fixed

@@ -139,14 +139,17 @@ class Trajectory:
 
     @property
     def _terms(self) -> tuple[ScaledCovariance, ...]:
-        return self.process_terms + self.observation_terms
+        """The terms of the covariances that are not plain arrays."""
+        noises = self.process_cov, self.observation_cov
+        return tuple(term for cov in noises if not isinstance(cov, np.ndarray) for term in _terms(cov))
 
     @property
     def stacks(self) -> Stacks:
         """Each unknown sd stands here at 1."""
         Q, R = _total(self.process_cov, {}), _total(self.observation_cov, {})
         A, Q, C, R = (M if M.ndim == 3 else M[None] for M in (self.transition, Q, self.observation, R))
-        return Stacks(A, np.atleast_2d(self.inputs), Q, C, np.atleast_2d(self.observation_offset), R)
+        u, d = (v if v.ndim == 2 else v[None] for v in (self.inputs, self.observation_offset))
+        return Stacks(A, u, Q, C, d, R)
 
     @property
     def components(self) -> tuple[int, ...]:
@@ -231,6 +234,8 @@ def _total(cov: Covariance, sds: Mapping[str, float]) -> Array:
 
 
 def _noise(argument: str, value: Any, size: int, steps: int) -> Covariance:
+    if isinstance(value, np.ndarray):
+        return as_covariance(argument, value, size, steps)
     sd_name, Term = argument.replace("_cov", "_sd"), Mapping | ScaledCovariance
 
     def term(key: str, value: Any) -> ScaledCovariance:

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from truepost.kernels.compensated import matmul, two_product, two_sum
+from truepost.kernels.compensated import affine, matmul, two_product, two_sum
 
 exact = np.vectorize(Fraction, otypes=[object])
 
@@ -28,6 +28,15 @@ def test_a_matrix_product_keeps_twice_the_digits_in_any_units(seed, inner):
     A, B = rng.normal(size=(4, inner)) * units, rng.normal(size=(inner, 3)) / units[:, None]
     error = sum(map(exact, matmul(A, B))) - exact(A) @ exact(B)
     assert (np.abs(error.astype(float)) <= 1e-28 * np.abs(A).max(0) @ np.abs(B)).all()
+
+
+@given(seed=st.integers(0, 10**6), count=st.sampled_from([1, 5]))
+def test_an_affine_map_that_cancels_is_rounded_once(seed, count):
+    rng = np.random.default_rng(seed)
+    matrices, x, first = rng.normal(size=(count, 2, 3)), rng.normal(size=(5, 3)), rng.normal(size=(count, 2))
+    second = 1e-9 - first - (matrices * x[:, None]).sum(2)
+    truth = (exact(matrices) * exact(x[:, None])).sum(2) + exact(first) + exact(second)
+    np.testing.assert_allclose(affine(matrices, x, first, second), truth.astype(float), rtol=3e-16)
 
 
 def test_a_product_of_several_blocks():

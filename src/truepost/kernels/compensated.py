@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from truepost.kernels import part
+from truepost.kernels import Tiered, part
 from truepost.layout import Array
 
 # A product is made in blocks of this many rows and columns, which bounds the memory of its slices.
@@ -37,6 +37,29 @@ def _halves[T: (float, Array)](value: T) -> tuple[T, T]:
     scaled = small * (2.0**27 + 1)
     high = (scaled - (scaled - small)) * 2.0**28
     return high, value - high
+
+
+def affine(matrices: Array, x: Array, first: Array, second: Array) -> Array:
+    """matrices[k] @ x[k] + first[k] + second[k], rounded once at the end.
+
+    `matrices` and `first` have one entry if they are constant.
+    """
+    out = np.array(second, order="C")
+    _run_affine(3 * out.size * x.shape[1], matrices.copy(), x.copy(), first.copy(), out)
+    return out
+
+
+@Tiered
+def _run_affine(matrices: Array, x: Array, first: Array, sums: Array) -> None:
+    for k in range(len(sums)):
+        matrix, offset = min(k, len(matrices) - 1), min(k, len(first) - 1)
+        for i in range(sums.shape[1]):
+            total, error = two_sum(first[offset, i], sums[k, i])
+            for j in range(x.shape[1]):
+                product, product_error = two_product(matrices[matrix, i, j], x[k, j])
+                total, sum_error = two_sum(total, product)
+                error += sum_error + product_error
+            sums[k, i] = total + error
 
 
 def matmul(A: Array, B: Array) -> tuple[Array, Array]:

@@ -65,7 +65,7 @@ class Answer(NamedTuple):
             np.max(
                 [
                     ratio(self.mean - other.mean, mean_unit),
-                    ratio(self.cov - other.cov, sd[..., :, None] * sd[..., None, :]),
+                    ratio(self.cov - other.cov, np.einsum("...i,...j->...ij", sd, sd)),
                     abs(self.log_evidence - other.log_evidence) / evidence_unit(self.log_evidence),
                 ]
             )
@@ -75,4 +75,4 @@ class Answer(NamedTuple):
 def ratio(errors: Array, units: Array) -> float:
     """The largest error over its unit, where 0 / 0 is 0."""
     with np.errstate(all="ignore"):
-        return np.divide(np.abs(errors), units, out=np.zeros(errors.shape), where=errors != 0).max(initial=0)
+        return (np.abs(errors) / np.maximum(units, np.finfo(float).tiny)).max(initial=0)

@@ -73,16 +73,19 @@ def statsmodels_smoother(arguments):
     model = statsmodels_model(**arguments)
     model.set_smoother_output(0, smoother_state=True, smoother_state_cov=True)
     result = model.smooth()
-    return result.smoothed_state.T, np.moveaxis(result.smoothed_state_cov, -1, 0)
+    return result.smoothed_state.T, np.moveaxis(result.smoothed_state_cov, -1, 0), result.llf
 
 
 @jax.jit
 def _dynamax_smoother(y, transition, process_cov, observation, observation_cov, initial_mean, initial_cov):
-    # It has no gaps, so a missing row is read through a matrix of zeros.
+    # It has no gaps, so a missing row is read through a matrix of zeros, and its density is taken off.
     seen = ~jax.numpy.isnan(y[:, :1])
     matrices = transition, process_cov, seen[..., None] * observation, observation_cov
     result = lgssm_smoother(make_lgssm_params(initial_mean, initial_cov, *matrices), jax.numpy.nan_to_num(y))
-    return result.smoothed_means, result.smoothed_covariances
+    of_gaps = (
+        -(~seen).sum() * (y.shape[1] * np.log(2 * np.pi) + jax.numpy.linalg.slogdet(observation_cov)[1]) / 2
+    )
+    return result.smoothed_means, result.smoothed_covariances, result.marginal_loglik - of_gaps
 
 
 def dynamax_smoother(arguments):
@@ -95,7 +98,7 @@ def smoothing(steps, n, with_dynamax=True, changes=None, **options):
 
     def ours():
         exact = truepost.solve(truepost.Trajectory(**arguments))
-        return exact.mean["x"], exact.step_cov
+        return exact.mean["x"], exact.step_cov, exact.log_evidence
 
     peers = {"statsmodels": statsmodels_smoother} | ({"dynamax": dynamax_smoother} if with_dynamax else {})
     return Case(ours, {name: partial(peer, arguments) for name, peer in peers.items()})
@@ -202,7 +205,10 @@ CASES = {
     "smooth, state 2": ("steps", 10_000, partial(smoothing, n=2)),
     "smooth, state 4": ("steps", 10_000, partial(smoothing, n=4)),
     "smooth, state 12": ("steps", 2000, partial(smoothing, n=12)),
+    "smooth, state 20": ("steps", 1000, partial(smoothing, n=20)),
     "smooth, state 32": ("steps", 500, partial(smoothing, n=32)),
+    "smooth, state 50": ("steps", 200, partial(smoothing, n=50)),
+    "smooth, state 64": ("steps", 100, partial(smoothing, n=64)),
     "smooth, state 100": ("steps", 40, partial(smoothing, n=100)),
     "smooth, short, state 2": ("steps", 100, partial(smoothing, n=2)),
     "smooth, long, state 4": ("steps", 100_000, lambda steps: Case(smoothing(steps, 4).ours)),

@@ -81,8 +81,13 @@ def test_a_change_to_any_source_file_is_compiled_anew(start, tmp_path):
 def test_all_works_with_the_compiler_switched_off():
     code = """if True:
         import numpy as np, truepost
-        exact = truepost.solve(truepost.Trajectory(np.zeros((1300, 8)), 0, 1, 1, 1, 0, 1))
-        assert np.allclose(exact.flat_sd**2, 0.5)
+        from truepost.exact.trajectory import fast, posterior
+        from truepost.kernels import Tiered
+        # Small jobs take the ways of large ones.
+        Tiered._worth_compiling, fast.FIXED_SIZE_ENTRIES, posterior.WIDE_ENTRIES = lambda *_: True, 0, 0
+        for n in (8, posterior.WIDE_STATE):
+            exact = truepost.solve(truepost.Trajectory(np.zeros((5, n)), 0, 1, 1, 1, 0, 1))
+            assert np.allclose(exact.flat_sd**2, 0.5)
         line = truepost.solve(truepost.Trajectory([1.0, 2.0], 1, 1, 1, 1, 0, 1))
         assert truepost.check(line.sample((4, 500), seed=0), line, alpha=1e-6).verdict != "fail"
         """

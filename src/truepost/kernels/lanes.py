@@ -52,5 +52,10 @@ def add_up(piece: Any) -> float:
     return ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]))
 
 
+def less_product(total: Any, factor: float, piece: Any) -> Any:
+    """The one exception to equal bits: compiled, it is rounded once where the processor can do that."""
+    return total - factor * piece
+
+
 def store(array: Array, row: int, column: int, piece: Any) -> None:
     array[row, column : column + len(piece)] = piece

@@ -18,6 +18,7 @@ from truepost.kernels.lanes import (
     OPEN_LANES,
     add_up,
     lanes,
+    less_product,
     load,
     scratch,
     store,
@@ -65,6 +66,7 @@ def _slice(builder: Any, vector: Any, start: int, count: int) -> Any:
 type_callable(lanes)(lambda _: lambda size: types.intp)
 type_callable(zeros)(lambda _: lambda size: Piece(_count(size)))
 type_callable(add_up)(lambda _: lambda piece: types.float64)
+type_callable(less_product)(lambda _: lambda total, factor, piece: piece)
 for _operator in (operator.add, operator.sub, operator.mul):
     type_callable(_operator)(lambda _: lambda a, b: a if isinstance(a, Piece) and a == b else None)
 type_callable(operator.mul)(lambda _: lambda a, b: b if isinstance(b, Piece) and a == types.float64 else None)
@@ -88,9 +90,20 @@ def _add_up(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 @lower_builtin(operator.mul, types.float64, Piece)
 def _scale(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     factor, piece = arguments
+    return builder.fmul(_broadcast(builder, factor, piece), piece)
+
+
+@lower_builtin(less_product, Piece, types.float64, Piece)
+def _less_product(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    total, factor, piece = arguments
+    product = builder.fmul(_broadcast(builder, factor, piece), piece, flags=["contract"])
+    return builder.fsub(total, product, flags=["contract"])
+
+
+def _broadcast(builder: Any, factor: Any, piece: Any) -> Any:
     single = builder.insert_element(ir.Constant(piece.type, None), factor, ir.IntType(32)(0))
     everywhere = ir.Constant(ir.VectorType(ir.IntType(32), piece.type.count), None)
-    return builder.fmul(builder.shuffle_vector(single, single, everywhere), piece)
+    return builder.shuffle_vector(single, single, everywhere)
 
 
 @lower_builtin(lanes, types.Any)

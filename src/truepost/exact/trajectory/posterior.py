@@ -22,8 +22,9 @@ from truepost.posterior.base import white_logpdf
 from truepost.posterior.gaussian import GaussianPosterior
 from truepost.posterior.prediction import Forecast, Prediction, chosen_rows
 
-# From this size on, BLAS beats the kernels.
-WIDE_STATE = 40
+# From this size on, the block-tridiagonal precision is quicker than the filter. It is always compiled, so a
+# job with fewer entries in its covariances is left to the interpreted filter.
+WIDE_STATE, WIDE_ENTRIES = 12, 10_000
 
 
 class TrajectoryPosterior(GaussianPosterior):
@@ -31,9 +32,9 @@ class TrajectoryPosterior(GaussianPosterior):
 
     def __init__(self, model: Trajectory) -> None:
         self.model = model
-        answer = _wide_answer(model) if len(model.initial_mean) >= WIDE_STATE else None
-        answer = answer or self._answer
+        answer = _wide_answer(model) or self._answer
         self._mean, self.step_cov, self.error = answer.mean, read_only(answer.cov), answer.error
+        self._log_integral = answer.log_evidence
 
     @cached_property
     def _answer(self) -> Answer:
@@ -70,7 +71,7 @@ class TrajectoryPosterior(GaussianPosterior):
     @cached_property
     def log_integral(self) -> float:
         """log ∫ p(x, y) dx. A flat start counts as a density of 1."""
-        return self._answer.log_evidence
+        return self._log_integral
 
     @cached_property
     def log_evidence(self) -> float | None:
@@ -207,6 +208,9 @@ class TrajectoryPosterior(GaussianPosterior):
 
 
 def _wide_answer(model: Trajectory) -> Answer | None:
+    n = len(model.initial_mean)
+    if n < WIDE_STATE or len(model.y) * n * n < WIDE_ENTRIES:
+        return None
     # It needs SciPy, which a small job does without.
     from truepost.exact.trajectory.tridiagonal import tridiagonal_answer
 

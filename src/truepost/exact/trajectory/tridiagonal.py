@@ -1,71 +1,92 @@
-"""The smoothed moments of a wide state, by a Cholesky factor of the block-tridiagonal precision Λ.
+"""The smoothed moments and the evidence of a wide state, from the block-tridiagonal precision Λ.
 
-BLAS does this faster than the filter's kernels. It squares the condition, so its answer is
-used only where a bound on its rounding errors is small.
+Divided by their noises' factors, the start, the moves and the observations are residuals J x - z that are
+N(0, I), and Λ = JᵀJ. This takes a fraction of the filter's operations. It squares the condition, so its
+answer is used only where a bound on its rounding errors is small.
 """
 
-import numpy as np
-from scipy.linalg import blas, lapack
+import math
 
-from truepost.accuracy import EPS, LIMIT
+import numpy as np
+from scipy.linalg import lapack
+
+from truepost.accuracy import EPS, LIMIT, evidence_unit
 from truepost.exact.trajectory.answer import Answer
 from truepost.exact.trajectory.fast import StateSpace
-from truepost.layout import Array
+from truepost.kernels.block_tridiagonal import invert
+from truepost.layout import Array, Indices
+from truepost.linalg import log_determinant
 
 
 @np.errstate(all="ignore")
 def tridiagonal_answer(space: StateSpace) -> Answer | None:
-    """It has no evidence and no chain. None if the bound is too large, or some noise is singular."""
+    """It has no chain. None if the bound is too large, or some noise is singular."""
     system = space.system()
     steps, n = len(system.y), system.initial.shape[1]
     factors = np.concatenate([system.initial[None, 1:], system.G])
     if steps == 1 or system.has_noise_free or not factors.diagonal(0, 1, 2).all():
         return None
-    # Divided by their noises' factors, the start, the moves and the observations all have N(0, I) errors.
-    W, seen = np.stack([lapack.dtrtri(G)[0].T for G in factors]), ~np.isnan(system.y)
-    WA, C = W[1:] @ system.A, system.C / system.noise_sd[..., None]
-    start, u = W[0] @ system.initial[0], _each(system.u[:, None] @ W[1:].mT, steps - 1)
-    y = np.where(seen, system.y / system.noise_sd, 0)
+    inverses, seen = np.stack([lapack.dtrtri(G.T, lower=True)[0] for G in factors]), ~np.isnan(system.y)
+    W0, W, C = inverses[0], inverses[1:], system.C / system.noise_sd[..., None]
+    WA = W @ system.A
+    z = W0 @ system.initial[0], _times(W, system.u), np.where(seen, system.y / system.noise_sd, 0)
 
-    shifts = y[:, None] @ C
-    shifts[0] += start @ W[0]
-    shifts[1:] += u @ W[1:]
-    shifts[:-1] -= u @ WA
-    means, diagonal = shifts[:, 0], np.empty((steps, n))
-    covs, gains = np.empty((steps, n, n)), np.empty((steps, n, n))
-    entering, leaving, across = (_each(a.mT @ b, steps - 1) for a, b in [(W[1:],) * 2, (WA, WA), (WA, W[1:])])
-    C, prior = _each(C, steps), W[0].T @ W[0]
-    diagonal[0], diagonal[1:] = prior.diagonal(), entering.diagonal(0, 1, 2)
-    # Forwards: x[k] given x[k+1] is N(means[k] + gains[k] x[k+1], covs[k]).
-    for k in range(steps):
-        observed = C[k, seen[k]]
-        own = observed.T.dot(observed) + (leaving[k] if k < steps - 1 else 0)
-        diagonal[k] += own.diagonal()
-        L, failed = lapack.dpotrf(own.T + prior, lower=True, overwrite_a=True)
-        if failed:
-            return None
-        inverse = lapack.dtrtri(L, lower=True)[0]
-        white = blas.dtrsv(L, means[k], lower=True)
-        means[k], covs[k] = white.dot(inverse), inverse.T.dot(inverse)
-        if k < steps - 1:
-            V = blas.dtrsm(1.0, L, across[k].T, side=1, lower=True, trans_a=True)
-            prior = blas.dsyrk(-1.0, V, 1.0, entering[k].T, lower=True)
-            means[k + 1] += V.dot(white)
-            inverse.T.dot(V.T, out=gains[k])
-    for k in range(steps - 2, -1, -1):
-        means[k] += gains[k].dot(means[k + 1])
-        added = gains[k].dot(covs[k + 1]).dot(gains[k].T)
-        covs[k] += (added + added.T) / 2
+    def residuals(x: Array) -> tuple[Array, Array, Array]:
+        """J x - z"""
+        return W0 @ x[0] - z[0], _times(W, x[1:]) - _times(WA, x[:-1]) - z[1], _times(C, x) * seen - z[2]
+
+    def transposed(start: Array, moves: Array, observations: Array) -> Array:
+        """Jᵀ times such residuals."""
+        total = _times(C.mT, observations)
+        total[0] += start @ W0
+        total[1:] += _times(W.mT, moves)
+        total[:-1] -= _times(WA.mT, moves)
+        return total
+
+    at, kinds = _kinds(seen, is_constant=len(WA) == len(C) == 1)
+    observed = C[at % len(C)] * seen[at, :, None]
+    D = observed.mT @ observed
+    D[0] += W0.T @ W0
+    D[1:] += W.mT @ W
+    D[:-1] += WA.mT @ WA
+    mean, cov, log_det = invert(D, kinds, -WA.mT @ W, transposed(*z))
+
+    # log p(y) = log p(x, y) - log p(x | y), at the mean.
+    misfit = residuals(mean)
+    squares = sum(np.vdot(part, part) for part in misfit)
+    log_sds = log_determinant(factors[0]) + log_determinant(system.G) * (steps - 1) / len(system.G)
+    log_sds += (np.log(math.sqrt(2 * math.pi) * system.noise_sd) * seen).sum()
+    log_evidence = float(-(squares + log_det) / 2 - log_sds)
 
     # Rounding moves Λ, scaled to a unit diagonal, by about n ulps. The trace of its inverse bounds how much
     # that is magnified, and the factors that were inverted count likewise.
-    inflation = np.vdot(diagonal, covs.diagonal(0, 1, 2))
-    inflation += steps * ((W**2).sum(1) * (factors**2).sum(1)).sum(1).max()
-    inflation += steps * (space.R.diagonal(0, 1, 2) / system.noise_sd**2 * seen).max()
-    size = np.vdot(diagonal, means**2) + sum(np.vdot(data, data) for data in (start, u, y))
+    diagonal = D.diagonal(0, 1, 2)[kinds]
+    condition = ((inverses**2).sum(1) * (factors**2).sum(1)).sum(1).max()
+    condition += (space.R.diagonal(0, 1, 2) / system.noise_sd**2 * seen).max()
+    inflation = np.vdot(diagonal, cov.diagonal(0, 1, 2)) + steps * condition
+    size = np.vdot(diagonal, mean**2) + steps * np.vdot(z[1], z[1]) / len(z[1])
+    size += np.vdot(z[0], z[0]) + np.vdot(z[2], z[2])
     error = n * EPS * np.sqrt(inflation * (inflation + size))
-    return Answer(means, covs, np.nan, float(error)) if error <= LIMIT / 10 else None
+    # Each step's mean has roundings of its own. The gradient there shows how far off they are together.
+    error += np.sqrt(inflation * (transposed(*misfit) ** 2 / diagonal).sum())
+    error += n * EPS * condition * np.sqrt(squares * size) / evidence_unit(log_evidence)
+    is_exact = error <= LIMIT / 10 and math.isfinite(log_evidence)
+    return Answer(mean, cov, log_evidence, float(error)) if is_exact else None
 
 
-def _each(stack: Array, count: int) -> Array:
-    return np.broadcast_to(stack, (count, *stack.shape[1:]))
+def _kinds(seen: Array, is_constant: bool) -> tuple[Indices, Indices]:
+    """Steps of one kind share their block of Λ. Returns a step of each kind, and each step's kind.
+
+    The first step and the last are kinds of their own, the first and the last.
+    """
+    steps = len(seen)
+    if not is_constant:
+        return np.arange(steps), np.arange(steps)
+    patterns = seen[1:-1].view(f"V{seen.shape[1]}")[:, 0]
+    _, at, kinds = np.unique(patterns, return_index=True, return_inverse=True)
+    return np.concatenate([[0], at + 1, [steps - 1]]), np.concatenate([[0], kinds + 1, [len(at) + 1]])
+
+
+def _times(matrices: Array, vectors: Array) -> Array:
+    """matrices[k] @ vectors[k], where a stack of one entry serves every k."""
+    return vectors @ matrices[0].T if len(matrices) == 1 else (matrices @ vectors[..., None])[..., 0]

@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/main_job.py [MODEL ...]
 
-The script samples each centred twin with nutpie and prints ArviZ's summary. It has no exact answer, no verdict
-and no figures. By default the models are those of the catalogue that have a centred twin.
+The script samples each centred twin with nutpie and prints ArviZ's summary. It has no exact answer,
+no verdict and no figures. By default the models are those of the catalogue that have a centred twin.
 """
 
 import statistics

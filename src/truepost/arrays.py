@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from truepost.accuracy import EPS
 from truepost.layout import Array
 
 # How far a correlation matrix may be from symmetric and non-negative, and still count as rounded.
@@ -147,7 +148,7 @@ def _without_rounding(name: str, array: Array) -> Array:
     is_faulty = (asymmetry > ROUNDING) | (values[..., 0] < -ROUNDING)
     # A row that should be zero comes out as a few ulps of the variances that it was computed with.
     coupled, sizes = (array != 0) | (array.mT != 0), np.abs(variances)
-    ulps = 2 * array.shape[-1] * np.finfo(float).eps * (coupled * sizes[..., None, :]).max(-1)
+    ulps = 2 * array.shape[-1] * EPS * (coupled * sizes[..., None, :]).max(-1)
     # A variance far below those ulps, or with covariances far above them, is in small units of its own.
     is_rounding = ((sizes == 0) | (sizes > 1e-6 * ulps)) & (np.abs(array).max(-1) < 1e4 * ulps)
     ulps *= is_faulty[..., None] & (is_rounding | (sizes > ulps))

@@ -113,9 +113,7 @@ def check_pieces(
 
 
 def _require_like(first: SamplerOutput, later: SamplerOutput) -> None:
-    (chains, length), (later_chains, later_length) = (
-        next(iter(output.arrays.values())).shape[:2] for output in (first, later)
-    )
+    (chains, length), (later_chains, later_length) = first.shape, later.shape
     if first.arrays.keys() != later.arrays.keys() or chains != later_chains or 2 * later_length < length:
         raise ValueError(
             f"two runs of one length differ: {chains} x {length:,} draws of {list(first.arrays)}, "

@@ -33,17 +33,15 @@ def procedure_runner(
             raise ValueError("the run returned None; it must return its draws, in a form that check takes")
         if intercepts_in_doubt(draws, exact.layout):
             check(draws, exact, 1e-4, names=names)  # raises if Bambi's other intercept is all that is off
-        start = [
-            array[:1, :_COMPARED_DRAWS] for array in read_output(draws, exact.layout, names).arrays.values()
-        ]
+        output = read_output(draws, exact.layout, names)
+        start = [array[:1, :_COMPARED_DRAWS] for array in output.arrays.values()]
         moves = sum(int((part[:, 1:] != part[:, :-1]).sum()) for part in start)
-        if (
-            key := hash(b"".join(part.tobytes() for part in start))
-        ) in starts and moves >= _COMPARED_DRAWS // 4:
+        key = hash(b"".join(part.tobytes() for part in start))
+        if key in starts and moves >= _COMPARED_DRAWS // 4:
             raise ValueError(
                 "the run gave the same draws for two seeds; it must use the seed that it is given"
             )
         starts.add(key)
-        return Sampled(draws, seconds)
+        return Sampled(output, seconds)
 
     return run

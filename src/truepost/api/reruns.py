@@ -23,6 +23,8 @@ MAX_RUNS = 5
 MAX_GROWTH, USUAL_TOLERANCE = 16, 0.3
 # A longer run is drawn in pieces of so many numbers, or of so many times the first length if that is more.
 PIECE_NUMBERS, PIECE_GROWTH = 2**23, 4
+# Past this size, a run is worth the tenths of a second that it takes to collect garbage.
+COLLECTED_NUMBERS = 2**22
 # No right sampler gives these by chance, so a later run cannot excuse them.
 IMPOSSIBLE = {"not finite", "support"}
 
@@ -66,12 +68,14 @@ def check_with_reruns(
             for done, each in enumerate(seeds):
                 show(done * request.draws, f"run {len(verdicts) + 1} of {sampler}")
                 sampled = run(replace(request, seed=each))
-                output = read_output(sampled.draws, exact.layout, names)
+                output = sampled.draws  # a procedure's has been read
+                if not isinstance(output, SamplerOutput):
+                    output = read_output(output, exact.layout, names)
                 # A sampler such as a nested one gives more or fewer draws than it is asked for.
-                yields = next(iter(output.arrays.values())).shape[1] / request.draws
+                yields = output.shape[1] / request.draws
                 seconds += sampled.seconds
                 yield output
-                if hasattr(sampled.draws, "children"):
+                if request.chains * request.draws * (entries + STATISTICS) > COLLECTED_NUMBERS:
                     # A DataTree's nodes refer to each other, so it would stay until a rare full collection.
                     del sampled, output
                     gc.collect()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from truepost.accuracy import EPS
 from truepost.checks import calibration
 from truepost.checks.words import rough
 from truepost.layout import Array
@@ -57,7 +58,7 @@ def from_logs(log_weights: Array) -> Weights:
     """Each chain is normalised alone, since independent runs need not share a constant."""
     values = np.exp(log_weights - log_weights.max(1, keepdims=True))
     values = np.ascontiguousarray(values / values.mean(1, keepdims=True))
-    values[values < np.finfo(float).eps] = 0
+    values[values < EPS] = 0
     by_chain = values.shape[1] / (values**2).mean(1)
     ess = values.size / (values**2).mean()
     return Weights(values, float(ess), float(by_chain.min()), *_pareto_tail(values[values > 0]))

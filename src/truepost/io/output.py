@@ -38,6 +38,11 @@ class SamplerOutput:
     independent: bool
     divergences: int | None
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(chain, draw)"""
+        return next(iter(self.arrays.values())).shape[:2]
+
 
 def read_output(
     draws: Any, layout: Layout, names: Mapping[str, str | None] | None = None, **stated: Any

@@ -63,9 +63,7 @@ def starting_point(
     """
 
     def is_finite(start: Array) -> bool:
-        return bool(
-            np.isfinite(target.logp(start)) and (not gradient or np.isfinite(target.grad(start)).all())
-        )
+        return np.isfinite(target.logp(start)) and (not gradient or np.isfinite(target.grad(start)).all())
 
     return usable_start(target.initial_point, is_finite, rng, jitter)
 

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
+from scipy.linalg import lapack
 
 from truepost.layout import Array, Indices
 
@@ -55,14 +56,18 @@ class Bettor:
         self.sum, self.products = np.zeros(size), np.zeros((size, size))
         self.log_wealth, self.floor, self.suspicion = 0.0, 0.0, Suspicion()
 
-    def play(self, before: Array, after: Array, allowance: float) -> None:
-        """Settles the standing bet on a batch of features. Only then does it learn from that batch."""
+    def play(self, before: Array, after: Array, pairs: int, allowance: float) -> None:
+        """Settles the standing bet on a batch of features. Only then does it learn from that batch.
+
+        The batch has so many `pairs`. Those with x' = x may be left out of `before` and `after`.
+        """
         stake = self.suspicion.stake
         if stake is not None and stake @ self.sum > 2 * allowance * self.pairs:  # or it would not pay
             start, end = ((values @ stake).clip(-MAX_PAYOFF, MAX_PAYOFF) for values in (before, after))
             self.log_wealth += float(np.log1p(end - start - allowance).sum())
+            self.log_wealth += (pairs - len(before)) * math.log1p(-allowance)
         differences = after - before
-        self.pairs += len(differences)
+        self.pairs += pairs
         self.sum += differences.sum(0)
         self.products += differences.T @ differences
         self.floor = self.pairs * (NOISE_FLOOR * allowance) ** 2
@@ -81,9 +86,9 @@ class Bettor:
     def _suspect(self, hypothesis: Hypothesis) -> Suspicion:
         """E log(1 + w·d) ≈ w·E d - wᵀ E[d dᵀ] w / 2 is greatest at w = E[d dᵀ]⁻¹ E d (Kelly, 1956)."""
         columns, size = hypothesis.columns, len(hypothesis.columns)
-        total, products = self.sum[columns], self.products[np.ix_(columns, columns)]
-        ridge = RIDGE * np.trace(products) / size + self.floor
-        kelly = np.linalg.solve(products + ridge * np.eye(size), total)
+        total, products = self.sum[columns], self.products.take(columns, 0).take(columns, 1)
+        products.flat[:: size + 1] += RIDGE * products.trace() / size + self.floor
+        kelly = lapack.dposv(products.T, total, lower=True, overwrite_a=True)[1]
         chi2 = float(total @ kelly)
         p_value = special.chdtrc(size, chi2) / hypothesis.weight
         if p_value >= 1:

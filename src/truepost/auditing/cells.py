@@ -50,7 +50,8 @@ class Arena:
 
     def whiten(self, positions: Array) -> Array:
         """A point on a boundary has an infinite coordinate, and is put as far out as the features reach."""
-        return np.nan_to_num(self.target.exact.whiten(positions), posinf=CLIP, neginf=-CLIP)
+        white = self.target.exact.whiten(positions)
+        return white if np.isfinite(white).all() else np.nan_to_num(white, posinf=CLIP, neginf=-CLIP)
 
 
 class KernelCell:
@@ -76,6 +77,8 @@ class KernelCell:
         start = target.exact.unwhiten(white)
         end = self._call(kernel, start.copy(), rng.spawn(1)[0])  # a kernel may write into its input
         self.calls += 1
+        # Rows are short, and NumPy is many times as fast down a contiguous column.
+        white, start, end = map(np.asfortranarray, (white, start, end))
 
         is_single = np.array_equal(end, end.astype(np.float32))
         rounding = max(MIN_ALLOWANCE, arena.single_error * is_single)
@@ -83,10 +86,15 @@ class KernelCell:
         moved = changed.any(1)
         self.moves += int(moved.sum())
 
+        # A row that came back as it went changes no feature. One stays in any case, so no array is empty.
+        differs = (end != start).any(1)
+        differs[0] = True
+        white, start, end = (rows.T.compress(differs, axis=1).T for rows in (white, start, end))
         # A row that has only been rounded has not moved. One that has left the support has no features.
-        logp_end, white_end = target.logp(end), np.zeros_like(white)
+        moved = moved[differs]
+        logp_end, logp_start = target.logp(end), target.logp(start)
         is_inside = np.isfinite(logp_end)
-        white_end[is_inside] = arena.whiten(end[is_inside])
+        white_end = np.asfortranarray(arena.whiten(np.where(is_inside[:, None], end, start)))
         radius = np.sqrt(special.chdtri(target.dim, tail)) + 10 * rounding * np.sqrt(target.dim)
         for kind, rows in {
             "not finite": ~np.isfinite(end).all(1),
@@ -95,16 +103,17 @@ class KernelCell:
         }.items():
             if rows.any():
                 (where, hint), row = IMPOSSIBLE[kind], rows.argmax()
-                counted = f"{rows.sum():,} of {len(rows):,} transitions end {where}"
+                counted = f"{rows.sum():,} of {arena.batch:,} transitions end {where}"
                 return Finding(
                     f"{self}: {counted}, as from {_point(start[row])} to {_point(end[row])}. {hint}", kind
                 )
 
-        logp_start = target.logp(start)
         white_end[~is_inside], logp_end[~is_inside] = white[~is_inside], logp_start[~is_inside]
-        arena.movement.record(changed, (white_end - white)[moved])
+        arena.movement.record(changed, (white_end - white) * moved[:, None])
         for bettor, features in (self.bettor, arena.features), (self.common, arena.features.common):
-            bettor.play(features(white, logp_start), features(white_end, logp_end), self.allowance)
+            bettor.play(
+                features(white, logp_start), features(white_end, logp_end), arena.batch, self.allowance
+            )
         self.allowance = rounding
         return None
 

@@ -23,7 +23,7 @@ class Movement:
         self.jump_products = np.zeros((dim, dim)) if dim <= SMALL else None
 
     def record(self, changed: NDArray[np.bool_], white_jumps: Array) -> None:
-        """`changed` is (batch, dim), and `white_jumps` has a row for each row that moved."""
+        """`changed` is (batch, dim). `white_jumps` has a row for each row that moved, and may add zeros."""
         self.calls += 1
         self.entry_calls += changed.any(0)
         self.row_calls += changed.any(1)

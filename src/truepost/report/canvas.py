@@ -2,19 +2,23 @@
 
 import io
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import matplotlib.style
 import numpy as np
 import PIL.Image
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.rcsetup import cycler
+from matplotlib.ticker import FixedFormatter, FixedLocator
+from numpy.typing import ArrayLike
 
 from truepost.markup import printable
+from truepost.report.margins import DPI, Label, fit_into_figure
 from truepost.report.page import Image
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -24,7 +28,6 @@ DATA = "#333333"
 
 # In inches. Two panels fill a page's width, and one a phone's.
 PANEL = (4.5, 3.1)
-_DPI = 150
 
 # For names in the scripts that Matplotlib's own font lacks.
 _WIDE_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS")
@@ -49,6 +52,7 @@ def style() -> Iterator[None]:
         "legend.frameon": False,
         "legend.fontsize": 8.5,
         "lines.linewidth": 1.3,
+        "text.hinting": "no_hinting",  # which is slow, and gains nothing at this resolution
     }
     with matplotlib.style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
@@ -63,13 +67,21 @@ def label(text: object, longest: int = 36) -> str:
     return shown.replace("$", r"\$")
 
 
-def image(name: str, figure: Figure) -> Image:
+def set_ticks(axis: Axis, places: ArrayLike, texts: Sequence[str]) -> None:
+    """As `axis.set_ticks`, which would make every tick's artists at once."""
+    axis.set_major_locator(FixedLocator(np.asarray(places).tolist()))
+    axis.set_major_formatter(FixedFormatter(texts))
+
+
+def image(name: str, figure: Figure, labels: Sequence[Label] = ()) -> Image:
     """The figure as a small PNG. `name` is its alternative text, and names its file."""
-    figure.set_dpi(_DPI)
+    figure.set_dpi(DPI)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    png = io.BytesIO()
-    _with_palette(PIL.Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")).save(png, "png")
+    pixels, png = PIL.Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"), io.BytesIO()
+    for each in labels:
+        each.write(pixels)
+    _with_palette(pixels).save(png, "png", compress_level=3)
     return Image(name, png.getvalue(), round(100 * figure.get_figwidth()))
 
 
@@ -86,11 +98,6 @@ def _with_palette(pixels: PIL.Image.Image) -> PIL.Image.Image:
 def panel(name: str, draw: Callable[[Axes], object], size: tuple[float, float] = PANEL) -> Image:
     """What `draw` puts on fresh axes, in the report's style."""
     with style():
-        figure = Figure(size, _DPI, constrained_layout=False)
-        FigureCanvasAgg(figure)
-        draw(ax := figure.add_subplot())
-        # Measuring the labels is most of a figure's cost. The tight layout does it once, and others twice.
-        for spine in ax.spines.values():
-            spine.set_in_layout(False)
-        figure.tight_layout(pad=0.7)
-        return image(name, figure)
+        figure = Figure(size, DPI, constrained_layout=False)
+        draw(ax := figure.add_axes((0.15, 0.15, 0.8, 0.75)))
+        return image(name, figure, fit_into_figure(ax))

@@ -10,7 +10,7 @@ from statistics import median
 from matplotlib.axes import Axes
 
 from truepost.markup import Code, Element, Heading, Markdown, Paragraph, TextTable
-from truepost.report.canvas import DATA, EXACT, SAMPLED, label, panel
+from truepost.report.canvas import DATA, EXACT, SAMPLED, label, panel, set_ticks
 from truepost.report.folder import write_page
 from truepost.report.page import Figure, Page
 from truepost.report.stored import FORMAT_VERSION
@@ -87,13 +87,13 @@ def plot_errors(rows: Sequence[ComparisonRow], moment: str, ax: Axes) -> None:
     ax.hlines(places, noises, errors, color=DATA, linewidth=0.6)
     ax.plot(noises, places, "|", color=EXACT, markersize=9, markeredgewidth=1.6, label="chance alone")
     ax.plot(errors, places, "o", color=SAMPLED, markersize=4, label="measured")
-    ax.set_yticks(places, [label(_title(row, rows)) for row, _ in scored])
+    set_ticks(ax.yaxis, places, [label(_title(row, rows)) for row, _ in scored])
     ax.set(xlabel=f"error of the {moment} (posterior sds)", ylim=(len(scored) - 0.5, -0.5))
     if not all(map(math.isnan, errors)):
         shown = [value for value in errors + noises if not math.isnan(value)]
         low, high = math.floor(math.log10(min(shown) / 1.1)), math.ceil(math.log10(max(shown) * 1.1))
         ax.set(xscale="log", xlim=(10.0**low, 10.0**high))
-        ax.tick_params(which="minor", labelbottom=False)
+        ax.xaxis.set_major_formatter("{x:g}")
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2)
 
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 from matplotlib.axis import Axis
+from matplotlib.ticker import FixedLocator
 
 from truepost.layout import Indices, Layout
-from truepost.report.canvas import label
+from truepost.report.canvas import label, set_ticks
 
 MAX_SERIES = 6
 
@@ -25,14 +26,14 @@ def label_entries(axis: Axis, layout: Layout, entries: Indices, most: int) -> No
             texts = ["\n".join(label(word, longest) for word in names[i].split(" ", 1)) for i in shown]
         else:
             texts = [label(names[i], 18) for i in shown]
-        axis.set_ticks(starts + (counts - 1) / 2, texts)
-        axis.set_ticks(starts[1:] - 0.5, minor=True)
+        set_ticks(axis, starts + (counts - 1) / 2, texts)
+        axis.set_minor_locator(FixedLocator((starts[1:] - 0.5).tolist()))
         axis.set_tick_params(which="major", length=0)
         axis.set_tick_params(which="minor", length=7)
     else:
         count = min(len(entries), most)
         places = ((np.arange(count) + 0.5) * len(entries) / count).astype(int)
-        axis.set_ticks(places, [label(layout.label(i), 17) for i in entries[places].tolist()])
+        set_ticks(axis, places, [label(layout.label(i), 17) for i in entries[places].tolist()])
 
 
 def _series(layout: Layout) -> tuple[list[str], Indices]:

@@ -5,11 +5,13 @@ from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.image import BboxImage
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
+from matplotlib.transforms import Bbox, TransformedBbox
 
 from truepost.accuracy import EPS
 from truepost.layout import Array
-from truepost.report.canvas import DATA, EXACT, SAMPLED, label
+from truepost.report.canvas import DATA, EXACT, SAMPLED, label, set_ticks
 from truepost.report.entry_axis import label_entries, series_by_series
 from truepost.results import Evidence, Result
 from truepost.results.model_summary import FitPanel
@@ -35,8 +37,9 @@ def plot_errors(result: Result, ax: Axes | None = None, *, moment: Literal["mean
     if len(error) <= MAX_LABELLED:
         entries = np.arange(len(error))
         ax.axvline(0, color=EXACT, label="exact")
-        ax.errorbar(error, entries, xerr=margin, fmt="o", ms=4, color=SAMPLED, label="sampled ± 2 MCSE")
-        ax.set_yticks(entries, [label(moments.layout.label(i), 22) for i in entries.tolist()])
+        ax.hlines(entries, error - margin, error + margin, color=SAMPLED)
+        ax.plot(error, entries, "o", ms=4, color=SAMPLED, label="sampled ± 2 MCSE")
+        set_ticks(ax.yaxis, entries, [label(moments.layout.label(i), 22) for i in entries.tolist()])
         ax.set(xlabel=words, ylim=(len(error) - 0.5, -0.5))
         ax.xaxis.set_major_locator(MaxNLocator(5))
     else:
@@ -105,7 +108,7 @@ def plot_fit(result: Result, ax: Axes | None = None, *, panel: int = 0) -> Axes:
         ax.plot(fit.data_x, fit.data_y, ".", ms=size, mew=0, color=DATA, label="data", zorder=1.5)
     if fit.ticks:
         shown = np.unique(np.linspace(0, len(fit.x) - 1, 7).round().astype(int)[1::2])
-        ax.set_xticks(fit.x[shown], [label(fit.ticks[i], 16) for i in shown])
+        set_ticks(ax.xaxis, fit.x[shown], [label(fit.ticks[i], 16) for i in shown])
     ax.set(xlabel=label(fit.x_label), ylabel=label(fit.y_label, 32))
     return _legend(ax)
 
@@ -125,15 +128,14 @@ def plot_covariance(
     order = np.argsort(np.argsort(series_by_series(layout))[covariances.indices])
     colours = "PuOr_r" if which == "difference" else "RdBu_r"
     values = _drawable(values[np.ix_(order, order)])
-    shown = ax.imshow(values, colours, vmin=-limit, vmax=limit, interpolation="nearest")
+    ax.imshow(values, colours, vmin=-limit, vmax=limit, interpolation="nearest")
     if len(values) <= MAX_WRITTEN:
         for row, column in np.argwhere(np.isfinite(values)):
             value = values[row, column]
             text = f"{value:z.2f}" if abs(value) < 10 else f"{value:.2g}"
             colour = "white" if abs(value) > 0.6 * limit else "black"
             ax.text(column, row, text, color=colour, size="small", ha="center", va="center")
-    bar = ax.inset_axes((0, -0.1, 1, 0.05))
-    ax.figure.colorbar(shown, bar, orientation="horizontal", ticks=[-limit, 0, limit])
+    _colour_scale(ax, colours, limit)
     label_entries(ax.yaxis, layout, covariances.indices[order], 8)
     ax.tick_params(labelsize="x-small", length=2)
     ax.set(xticks=[], title="difference, in MCSEs" if which == "difference" else which)
@@ -165,6 +167,15 @@ def plot_convergence(
             axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.9g}"))
         ax.minorticks_off()
     return _legend(ax)
+
+
+def _colour_scale(ax: Axes, colours: str, limit: float) -> None:
+    """Below the axes. A colour bar would be second axes, and cost as much as the first."""
+    place = TransformedBbox(Bbox.from_bounds(0, -0.08, 1, 0.05), ax.transAxes)
+    ax.add_artist(BboxImage(place, cmap=colours, data=np.arange(256)[None], clip_on=False))
+    for x, value, align in ((0, -limit, "left"), (0.5, 0, "center"), (1, limit, "right")):
+        text = f"{value:g}".replace("-", "−")
+        ax.text(x, -0.1, text, transform=ax.transAxes, size="small", ha=align, va="top")
 
 
 def _draw_bands(ax: Axes, fit: FitPanel) -> None:

@@ -23,7 +23,9 @@ from .posterior.gaussian import Gaussian as Gaussian
 from .posterior.independent import Independent as Independent
 from .report import read_results as read_results
 from .report import write_report as write_report
+from .report.compare import read_comparison as read_comparison
 from .report.compare import write_comparison as write_comparison
+from .report.power import read_power as read_power
 from .report.power import write_power as write_power
 from .results import Result as Result
 from .studies.compare import compare as compare

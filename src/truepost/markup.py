@@ -6,7 +6,7 @@ An element shows its text as it stands, whatever characters it holds. Only `Mark
 import html
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import indent
 from typing import TYPE_CHECKING, Any
@@ -43,11 +43,18 @@ def renderer() -> "MarkdownIt":
 
 
 def _mathml(latex: str, options: dict[str, Any]) -> str:
-    from latex2mathml.converter import convert
+    from xml.etree.ElementTree import tostring
+
+    from latex2mathml.converter import convert_to_element
 
     # The converter knows aligned rows by another name, and would set \sim as a letter, with no space.
     latex = re.sub(r"\\sim(?![a-z])", r"\\thicksim", latex.replace("{aligned}", "{align*}"))
-    return convert(latex, display="block" if options["display_mode"] else "inline")
+    math = convert_to_element(latex, display="block" if options["display_mode"] else "inline")
+    # A stored result may hold any formula, and the converter's own text would let its tags and links through.
+    for node in math.iter():
+        node.text = node.text and html.unescape(node.text)
+        node.attrib = {key: value for key, value in node.items() if key not in ("href", "style", "class")}
+    return tostring(math, "unicode", short_empty_elements=False)
 
 
 def _highlighted(code: str, language: str, _attributes: str) -> str:
@@ -110,6 +117,31 @@ class Markdown(Element):
 
 
 @dataclass(frozen=True)
+class Formula(Element):
+    """LaTeX, on lines of its own or `inline`, as in a table's cell. Never users' text."""
+
+    latex: str
+    inline: bool = False
+
+    def markdown(self) -> str:
+        latex = printable(self.latex).replace("$", "").replace("<", r"\lt ").strip()
+        return f"${latex}$" if self.inline else f"$$\n{latex}\n$$"
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        return {"class": "formula"}
+
+
+@dataclass(frozen=True)
+class Link(Element):
+    text: str
+    target: Heading
+
+    def markdown(self) -> str:
+        return f"[{escaped(self.text)}](#{self.target.anchor})"
+
+
+@dataclass(frozen=True)
 class Code(Element):
     text: str
     language: str = "text"
@@ -137,14 +169,29 @@ class Folded(Element):
 
 @dataclass(frozen=True)
 class TextTable(Element):
-    """The first `text_columns` columns are set to the left, and the rest to the right, as numbers."""
+    """The first `text_columns` columns are set to the left, and the rest to the right, as numbers.
+
+    A cell is text, a `Link` or an inline `Formula`.
+    """
 
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
     text_columns: int = 1
 
+    @classmethod
+    def of_records(
+        cls, records: Sequence[Mapping[str, object]], text_columns: Collection[str]
+    ) -> "TextTable":
+        """Without the columns that are empty throughout."""
+        header = [name for name in records[0] if any(record[name] for record in records)]
+        rows = [[record[name] for name in header] for record in records]
+        return cls(header, rows, sum(name in text_columns for name in header))
+
     def markdown(self) -> str:
-        head, *body = ([escaped(cell) for cell in cells] for cells in (self.header, *self.rows))
+        head, *body = (
+            [cell.markdown() if isinstance(cell, Element) else escaped(cell) for cell in cells]
+            for cells in (self.header, *self.rows)
+        )
         rule = ["---" if column < self.text_columns else "---:" for column in range(len(head))]
         return "\n".join(f"| {' | '.join(cells)} |" for cells in (head, rule, *body))
 
@@ -172,9 +219,8 @@ class VerdictBox(Element):
     details: Heading | None = None  # where the headline leads
 
     def markdown(self) -> str:
-        headline = escaped(f"{self.headline}.")
-        if self.details is not None:
-            headline = f"[{headline}](#{self.details.anchor})"
+        text = f"{self.headline}."
+        headline = escaped(text) if self.details is None else Link(text, self.details).markdown()
         items = (
             f"- {escaped(finding)}" + (f"\n{indent(Code(call).markdown(), '  ')}" if call else "")
             for finding, call in self.findings

@@ -1,10 +1,23 @@
+from functools import cache
 from html.parser import HTMLParser
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from mdit_py_plugins.dollarmath import dollarmath_plugin
 
-from truepost.markup import Code, Folded, Heading, Markdown, Paragraph, TextTable, VerdictBox, printable
+from truepost.markup import (
+    Code,
+    Folded,
+    Formula,
+    Heading,
+    Link,
+    Markdown,
+    Paragraph,
+    TextTable,
+    VerdictBox,
+    printable,
+)
 from truepost.report.page import Figure, Image, Page
 
 
@@ -26,27 +39,33 @@ MARKUP = [*"\\`*_[]()<>&|~$#!-+=:@ \n\t.1a", "<b>", "&amp;", "```", "---", "1. "
 MARKUP += ["$a$", "$$", "\\$"]
 
 
+GIT_HOST = MarkdownIt("commonmark").enable(["table", "strikethrough"]).use(dollarmath_plugin)
+
+
+@cache
+def both_forms(text):
+    elements = [
+        Heading(text),
+        Paragraph(text),
+        TextTable(["a", "b"], [[text, Link(text, Heading(f"1. {text}"))]]),
+        VerdictBox("pass", text, text, [(text, printable(text)), (text, None)], [text]),
+        VerdictBox("pass", text, "", details=Heading(f"1. {text}")),
+        Figure([Image(text, b"", 1)], text),
+        Folded(text, [Paragraph(text)]),
+    ]
+    page = Page(text, elements).with_image_paths()
+    return Parsed(page.html()), Parsed(GIT_HOST.render(page.markdown()))
+
+
 @settings(max_examples=150)
 @given(
     st.lists(st.sampled_from(MARKUP) | st.characters(), min_size=1, max_size=6).map("".join).filter(str.strip)
 )
 def test_users_text_stays_text_in_html_and_in_markdown(text):
-    renderer = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-    makers = (
-        Heading,
-        Paragraph,
-        lambda t: TextTable(["a"], [[t]]),
-        lambda t: VerdictBox("pass", t, t, [(t, printable(t)), (t, None)], [t]),
-        lambda t: VerdictBox("pass", t, "", details=Heading(f"1. {t}")),
-        lambda t: Figure([Image(t, b"", 1)], t),
-        lambda t: Folded(t, [Paragraph(t)]),
-    )
-    for make in makers:
-        for render in (Page.html, lambda page: renderer.render(page.markdown())):
-            parsed, plain = (Parsed(render(Page(t, [make(t)]).with_image_paths())) for t in (text, "plain"))
-            assert parsed.tags == plain.tags
-            assert parsed.text.count(printable(text).strip()) >= plain.text.count("plain")
-    assert Parsed(renderer.render(Code(text).markdown())).tags == ["pre", "code"]
+    for parsed, plain in zip(both_forms(text), both_forms("plain"), strict=True):
+        assert parsed.tags == plain.tags
+        assert parsed.text.count(printable(text).strip()) >= plain.text.count("plain")
+    assert Parsed(GIT_HOST.render(Code(text).markdown())).tags == ["pre", "code"]
 
 
 def test_plain_words_and_numbers_stay_readable_in_markdown():
@@ -77,3 +96,10 @@ def test_a_folded_element_holds_tables_and_figures_in_both_forms():
     for html in (page.html(), MarkdownIt("commonmark").enable("table").render(page.markdown())):
         inside = Parsed(html[html.index("<details>") : html.index("</details>")])
         assert {"summary", "table", "img"} <= set(inside.tags)
+
+
+def test_a_formula_from_a_file_brings_no_tag_or_link_into_the_page():
+    latex = r"\text{&#60;script&#62;<b>} \href{https://a.b}{x} $$ ![a](b)"
+    for page in (Page("t", [Formula(latex)]), Page("t", [TextTable(["a"], [[Formula(latex, inline=True)]])])):
+        assert not {"script", "b", "img", "a"} & set(Parsed(page.html()).tags)
+        assert "a.b" not in page.html()

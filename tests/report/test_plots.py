@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import truepost
-from truepost.report import plots
+from truepost.report import margins, plots
 from truepost.report.verdicts import report_page
 
 
@@ -40,6 +40,35 @@ def test_each_state_is_drawn_with_the_series_that_measure_it(check_of, ax):
     assert_allclose(line(ax, "data")[:, 1], north[~np.isnan(north)])
 
 
+def test_densities_and_intervals_are_drawn_from_the_estimates(check_of, ax):
+    result = check_of(truepost.load("line-conjugate"))
+    (density,) = result.estimates.densities
+    assert_allclose(line(plots.plot_density(result, ax), "exact"), np.c_[density.x, density.exact])
+    bars = plots.plot_intervals(result, Figure().add_subplot(), variable="theta").collections[0]
+    exact = truepost.solve(result.model).quantile([0.025, 0.975])["theta"]
+    assert_allclose(np.array(bars.get_segments())[..., 1], exact.T)
+
+
+def test_a_panel_labels_its_ticks_where_matplotlib_would():
+    def drawn():
+        ax = Figure((4.5, 3.1), margins.DPI).add_subplot(xlabel="x", yscale="log", ylim=(500, 0.5))
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.plot([1e-9, 4e-9], [1, 100])
+        return ax
+
+    labels, plain = margins.fit_into_figure(ax := drawn()), drawn()
+    plain.set_position(ax.get_position())
+    plain.figure.draw_without_rendering()
+    expected = {t.get_text(): t.get_window_extent().get_points().mean(0) for t in plain.get_xticklabels()}
+    expected |= {t.get_text(): t.get_window_extent().get_points().mean(0) for t in plain.get_yticklabels()}
+    title, *ticks = labels
+    assert title.text == "x (× 1e−9)"
+    assert {"1", "10", "100", "1.0", "4.0"} <= {tick.text for tick in ticks}
+    for tick in ticks:
+        along = tick.align.index(0.5)
+        assert (tick.x, tick.y)[along] == pytest.approx(expected[tick.text][along], abs=3)
+
+
 def test_ellipses_lie_at_one_and_two_sds(ax):
     cov = np.array([[4.0, -5.9], [-5.9, 9.0]])
     exact = truepost.Gaussian([1.0, 2.0], cov)
@@ -58,9 +87,8 @@ def test_narrow_draws_show_in_the_errors_and_the_covariances(results, ax):
     assert np.diag(plots.plot_covariance(narrow, ax).images[1].get_array()).max() < -5
 
 
-def test_unknown_noise_is_stated_and_tabled(check_of):
+def test_unknown_noise_is_tabled(check_of):
     result = check_of(truepost.load("line-conjugate"))
-    assert "N(m₀, σ² P₀)" in result.model_summary.equations
     frame = result.to_dataframe()
     assert list(frame.index) == ["theta[intercept]", "theta[t]", "noise_sd"]
     assert_allclose(frame["exact_mean"], truepost.solve(result.model).flat_mean)

@@ -13,9 +13,10 @@ import pytest
 
 import truepost
 from truepost.report import read_results, write_report
-from truepost.report.verdicts import drawn
+from truepost.report.verdicts import drawn, report_page
+from truepost.results import Coverage, Result
 
-STORED = Path(__file__).with_name("results-version-1.json")
+STORED = Path(__file__).with_name("stored") / "run-1.json"
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -39,7 +40,7 @@ def test_it_opens_with_the_verdicts_and_ends_with_the_way_to_reproduce_them(repo
 
 
 def test_the_json_draws_the_same_report_again(report, tmp_path):
-    assert strict_json(report / "results.json")["format_version"] == 3
+    assert strict_json(report / "results.json")["format_version"] == 4
     write_report(read_results(report), tmp_path)
     for name in ("index.html", "report.md", "results.json"):
         assert (tmp_path / name).read_bytes() == (report / name).read_bytes()
@@ -52,43 +53,17 @@ def test_results_drawn_elsewhere_make_the_same_report(report, results, tmp_path)
         assert (tmp_path / name).read_bytes() == (report / name).read_bytes()
 
 
-def holds(new, old):
-    if isinstance(old, dict):
-        return all(holds(new[key], value) for key, value in old.items())
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return new == old
-
-
-def test_version_2_opens_whole(tmp_path):
-    stored = STORED.with_name("results-version-2.json")
-    results = read_results(stored)
-    assert holds([result.to_dict() for result in results], strict_json(stored)["results"])
-    assert [(r.subject, r.allow_bias) for r in results] == [("draws", False), ("kernel", False)]
-    assert results[0].diagnostics.pareto_k is None
-    write_report(results, tmp_path)
-    assert [r.to_dict() for r in read_results(tmp_path)] == [r.to_dict() for r in results]
-
-
-def test_version_1_opens_whole(tmp_path):
-    results = read_results(STORED)
-    assert holds([result.to_dict() for result in results], strict_json(STORED)["results"])
-    assert [result.verdict for result in results] == ["fail", "fail"]
-    assert [result.subject for result in results] == ["draws", "model"]
-    assert "Covers x.\n  Not tested: any other variable" in str(results[0])
-    write_report(results, tmp_path)
-    assert [r.to_dict() for r in read_results(tmp_path)] == [r.to_dict() for r in results]
-    assert list(results[0].to_dataframe().index) == ["x[1871, level]", "x[1872, level]", "x[1873, level]"]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [('{"format_version": 4}', "newer truepost"), ("[1]", "does not hold"), ("{", "does not hold")],
-)
-def test_other_json_is_refused(tmp_path, text, message):
-    (tmp_path / "results.json").write_text(text)
-    with pytest.raises(ValueError, match=message):
-        read_results(tmp_path)
+def test_several_passes_open_with_one_table_and_say_what_they_cover():
+    plain, partial = Coverage(("x",), tested=("means",)), Coverage(("x",), ("sd",), ("means",), ("tails",))
+    results = [
+        Result("pass", (), 0.1, name=name, coverage=coverage)
+        for name, coverage in (("a", plain), ("b", partial), ("c", plain))
+    ]
+    opening = report_page(results, None).markdown().split("\n## ")[0]
+    assert "| [b](#2-b-pass-for-x-only) | pass, for x only | 0.1 | x |" in opening
+    assert "Tested in a, c: means.\n" in opening
+    assert "Tested in b: means. Not tested: sd, which the draws lack; tails." in opening
+    assert "agree with" not in opening
 
 
 def test_only_results_are_reported(tmp_path):
@@ -105,7 +80,7 @@ def test_large_models_make_a_small_report(check_of, tmp_path):
         [replace(check_of(model, draws=(2, 100)), diagnose=None) for model in (long, tall)], tmp_path
     )
     assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 5e6
-    assert "200 of 5,000 steps" in (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert "600 of 5,000 steps" in (tmp_path / "report.md").read_text(encoding="utf-8")
 
 
 def test_to_dict_loads_no_matplotlib():

@@ -22,6 +22,7 @@ from truepost.io.bambi_draws import failure_without_intercepts, intercepts_in_do
 from truepost.io.output import SamplerOutput, read_output
 from truepost.posterior.base import Posterior
 from truepost.results import Result
+from truepost.results.estimates import Sides
 
 
 def check(
@@ -108,6 +109,7 @@ def check_pieces(
         allow_bias=bool(criteria.allow_bias),
         coverage=replace(result.coverage, left_out=left_out),
         diagnose=partial(diagnose, draws, result.evidence, count),
+        sides=Sides(exact, tested.layout, draws.spaced_entries),
     )
     return with_log_evidence(result, estimates, errors, exact, for_evidence) if for_evidence else result
 

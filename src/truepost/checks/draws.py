@@ -58,10 +58,24 @@ class Draws:
 
     def spaced(self, count: int) -> Array:
         """At most `count` rows, evenly spaced over all the chains: in order, or in cumulative weight."""
+        return self.rows(*self._spaced_places(count))
+
+    def spaced_entries(self, indices: Indices, count: int) -> Array:
+        """Some flat entries of those rows, in any order."""
+        chain, draw = (places[:, None] for places in self._spaced_places(count))
+        columns = np.empty((len(chain), len(indices)))
+        for variable in self.layout.variables:
+            place = self.layout.slices[variable.name]
+            inside = (indices >= place.start) & (indices < place.stop)
+            position = np.unravel_index(indices[inside] - place.start, (*variable.shape, 1))
+            columns[:, inside] = self.arrays[variable.name][..., None][chain, draw, *position]
+        return columns
+
+    def _spaced_places(self, count: int) -> tuple[Indices, Indices]:
         places = spaced(self.total, count)
         if self.weights is not None:
             places = np.searchsorted(np.cumsum(self.weights.values), places + 0.5)
-        return self.rows(*np.divmod(places, self.length))
+        return np.divmod(places, self.length)
 
     def reordered(self, order: Indices) -> "Draws":
         """A copy. `order` is (chain, draw), and holds places among all the draws, chain after chain."""

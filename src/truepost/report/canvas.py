@@ -28,6 +28,7 @@ DATA = "#333333"
 
 # In inches. Two panels fill a page's width, and one a phone's.
 PANEL = (4.5, 3.1)
+WIDE = (7, 2.4)  # for a long series; any wider, and a phone would make its text too small
 
 # For names in the scripts that Matplotlib's own font lacks.
 _WIDE_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS")

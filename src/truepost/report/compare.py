@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from matplotlib.axes import Axes
 
@@ -13,8 +14,7 @@ from truepost.markup import Code, Element, Heading, Markdown, Paragraph, TextTab
 from truepost.report.canvas import DATA, EXACT, SAMPLED, label, panel, set_ticks
 from truepost.report.folder import write_page
 from truepost.report.page import Figure, Page
-from truepost.report.stored import FORMAT_VERSION
-from truepost.results.versions import installed_versions
+from truepost.report.stored import FORMAT_VERSION, read_document, structure
 from truepost.studies.compare import Comparison, ComparisonRow
 
 _LEGEND = """
@@ -53,7 +53,7 @@ def write_comparison(
             notes = [row.error, finding, None if k is None else f"Pareto k is {k:.2f}"]
             if any(notes):
                 elements.append(Paragraph(f"{_title(row, rows)}: {'; '.join(filter(None, notes))}"))
-    versions = installed_versions()
+    versions, command = comparison.versions, command or comparison.command
     elements += [Heading("To reproduce"), *([Code(command, "sh")] if command else [])]
     elements.append(Paragraph(", ".join(f"{name} {version}" for name, version in versions.items())))
     data = {
@@ -63,6 +63,20 @@ def write_comparison(
         **comparison.to_dict(),
     }
     return write_page(Page("Inference methods against the exact posterior", elements), out_dir, data)
+
+
+def read_comparison(path: str | os.PathLike[str]) -> Comparison:
+    """The comparison in a report of this release or an earlier one. `write_comparison` draws it again.
+
+    `path` is the report's results.json, or its folder.
+    """
+
+    def build(document: dict[str, Any]) -> Comparison:
+        # A stored row has its score's keys among its own.
+        rows = [row | {"score": row if row["status"] == "finished" else None} for row in document["rows"]]
+        return structure(document | {"rows": rows}, Comparison)
+
+    return read_document(path, "rows", build)
 
 
 def comparison_tables(comparison: Comparison) -> dict[str, TextTable]:

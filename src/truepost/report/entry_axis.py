@@ -20,20 +20,32 @@ def label_entries(axis: Axis, layout: Layout, entries: Indices, most: int) -> No
     """Names each series if there are a few of like length, and otherwise `most` evenly spread entries."""
     names, series = _series(layout)
     shown, starts, counts = np.unique(series[entries], return_index=True, return_counts=True)
-    if len(entries) > most and 1 < len(shown) <= MAX_SERIES and counts.min() >= len(entries) / 8:
-        if axis.axis_name == "x":  # type: ignore[attr-defined]
+    is_x = axis.axis_name == "x"  # type: ignore[attr-defined]
+    # A few single numbers, such as noise sds, go unnamed.
+    long = counts >= len(entries) / 8
+    if len(entries) > most and 1 < long.sum() <= MAX_SERIES and counts[long].sum() >= 0.8 * len(entries):
+        edges, (shown, starts, counts) = starts[1:] - 0.5, (each[long] for each in (shown, starts, counts))
+        if is_x:
             longest = int(44 * counts.min() / len(entries))
             texts = ["\n".join(label(word, longest) for word in names[i].split(" ", 1)) for i in shown]
         else:
             texts = [label(names[i], 18) for i in shown]
         set_ticks(axis, starts + (counts - 1) / 2, texts)
-        axis.set_minor_locator(FixedLocator((starts[1:] - 0.5).tolist()))
+        axis.set_minor_locator(FixedLocator(edges.tolist()))
         axis.set_tick_params(which="major", length=0)
         axis.set_tick_params(which="minor", length=7)
     else:
         count = min(len(entries), most)
         places = ((np.arange(count) + 0.5) * len(entries) / count).astype(int)
-        set_ticks(axis, places, [label(layout.label(i), 17) for i in entries[places].tolist()])
+        texts = [layout.label(i) for i in entries[places].tolist()]
+        set_ticks(axis, places, [_on_two_lines(text) if is_x else label(text, 17) for text in texts])
+
+
+def _on_two_lines(entry: str, longest: int = 15) -> str:
+    """If it is too long for one: parted after its first comma, or else before its bracket."""
+    cut = entry.find(", ") + 1 or entry.find("[")
+    lines = [entry[:cut], entry[cut:].lstrip()] if len(entry) > longest and cut > 0 else [entry]
+    return "\n".join(label(line, longest) for line in lines)
 
 
 def _series(layout: Layout) -> tuple[list[str], Indices]:

@@ -1,4 +1,4 @@
-"""The part of a report that shows one result's draws: its figures, with their captions."""
+"""The part of a report that audits one result's draws: its figures, with their captions."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,21 +12,18 @@ from truepost.report import plots
 from truepost.report.canvas import PANEL, panel
 from truepost.report.page import Figure, Image
 from truepost.results import Evidence, Result
-from truepost.results.model_summary import ModelSummary
 from truepost.results.tables import MAX_ENTRIES, moments_table
 
 
-def evidence_elements(result: Result, evidence: Evidence, model: ModelSummary | None) -> Iterator[Element]:
-    if model is not None and model.fits:
-        yield from _fit(result, model)
+def evidence_elements(result: Result, evidence: Evidence) -> Iterator[Element]:
     yield from _moments(result, evidence)
     if not np.isfinite(evidence.moments.exact_sd).any():
         return
     yield from _covariances(result, evidence)
-    yield Heading("Convergence", 3)
+    yield Heading("The sampler's convergence", 3)
     yield Figure(
         [
-            _draw(result, f"convergence of the {moment}s", plots.plot_convergence, moment=moment)
+            draw(result, f"convergence of the {moment}s", plots.plot_convergence, moment=moment)
             for moment in ("mean", "covariance")
         ],
         "The root-mean-square error, in units of the exact sds. A right sampler that mixes like this one "
@@ -34,19 +31,10 @@ def evidence_elements(result: Result, evidence: Evidence, model: ModelSummary | 
     )
 
 
-def _draw(
+def draw(
     result: Result, name: str, plot: Callable[..., Any], size: tuple[float, float] = PANEL, **options: Any
 ) -> Image:
     return panel(f"{result.name[:30]}: {name}", partial(plot, result, **options), size)
-
-
-def _fit(result: Result, model: ModelSummary) -> Iterator[Element]:
-    yield Heading("The fit", 3)
-    caption = "The mean with two sds on each side, exact and sampled. These leave out the noise of the data."
-    yield Figure(
-        [_draw(result, fit.y_label, plots.plot_fit, panel=i) for i, fit in enumerate(model.fits)],
-        f"{caption} {model.note}".strip(),
-    )
 
 
 def _moments(result: Result, evidence: Evidence) -> Iterator[Element]:
@@ -58,7 +46,7 @@ def _moments(result: Result, evidence: Evidence) -> Iterator[Element]:
             f"The {MAX_ENTRIES} entries of {size:,} with the largest errors come first. {about} "
             f"Among so many, chance alone can give a z near {chance:.1f}."
         )
-    yield Heading("Means and sds", 3)
+    yield Heading("The sampler's means and sds", 3)
     yield Paragraph(about)
     yield moments_table(evidence.moments)
     if not (has_sd := np.isfinite(evidence.moments.exact_sd)).all():
@@ -70,7 +58,7 @@ def _moments(result: Result, evidence: Evidence) -> Iterator[Element]:
             return
     shape = (PANEL[0], min(PANEL[1], 1.1 + 0.25 * size))
     yield Figure(
-        [_draw(result, f"errors of the {m}s", plots.plot_errors, shape, moment=m) for m in ("mean", "sd")],
+        [draw(result, f"errors of the {m}s", plots.plot_errors, shape, moment=m) for m in ("mean", "sd")],
         "Sampled minus exact. About one right value in twenty is more than two MCSEs off, and correlated "
         "entries stray together.",
     )
@@ -78,10 +66,10 @@ def _moments(result: Result, evidence: Evidence) -> Iterator[Element]:
 
 def _covariances(result: Result, evidence: Evidence) -> Iterator[Element]:
     size, held = evidence.moments.layout.size, len(evidence.covariances.indices)
-    yield Heading("Covariances", 3)
+    yield Heading("The sampler's covariances", 3)
     yield Figure(
         [
-            _draw(result, f"covariance, {which}", plots.plot_covariance, (3, 2.6), which=which)
+            draw(result, f"covariance, {which}", plots.plot_covariance, (3, 2.6), which=which)
             for which in ("exact", "sampled", "difference")
         ],
         "Both covariances are divided by the exact sds, so the exact one is a correlation. Columns are in "
@@ -92,13 +80,13 @@ def _covariances(result: Result, evidence: Evidence) -> Iterator[Element]:
         return
     if pair[0] == pair[1]:
         yield Figure(
-            [_draw(result, "draws", plots.plot_pair)], "Some draws, with the mean and two sds each side."
+            [draw(result, "draws", plots.plot_pair)], "Some draws, with the mean and two sds each side."
         )
         return
     yield Figure(
         [
-            _draw(result, "worst pair", plots.plot_pair),
-            _draw(result, "worst pair, whitened", plots.plot_pair, whitened=True),
+            draw(result, "worst pair", plots.plot_pair),
+            draw(result, "worst pair, whitened", plots.plot_pair, whitened=True),
         ],
         "The pair whose correlation is furthest off: some of its draws, and each covariance's ellipses at "
         "one and two sds. Whitened, the exact ones are circles.",

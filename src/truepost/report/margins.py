@@ -62,6 +62,8 @@ def fit_into_figure(ax: Axes) -> list[Label]:
     bottom, top = _EDGE + _GAP + _LINE * max(lines + bool(x_title), 1.5), height - _EDGE - 1.3 * _LINE
     y_ticks, points = _ticks(ax.yaxis), _label_points(ax.yaxis)
     widest = max((_font(text, points).getlength(text) for _, text in y_ticks), default=0)
+    if y_title:  # so that panels line up, one above another
+        widest = max(widest, _font("", points).getlength("−000"))
     left = _EDGE + 1.2 * _LINE * bool(y_title) + widest + _GAP
     ax.set_position((left / width, bottom / height, 1 - (left + _EDGE) / width, (top - bottom) / height))
     ax.apply_aspect()
@@ -106,15 +108,17 @@ def _label_points(axis: Axis) -> float:
 
 
 def _mark(ax: Axes, axis: Axis, places: list[float]) -> None:
-    """Takes the axis's place. Minor ticks, where there are any, part the series that the labels name."""
+    """Takes the axis's place. Minor ticks on a linear axis part the series that its labels name."""
     axis.set_visible(False)
-    if axis.get_scale() == "linear":
-        places = [*axis.get_minorticklocs()] or places
+    low, high = sorted(axis.get_view_interval())
+    minor = [place for place in axis.get_minorticklocs() if low <= place <= high]
+    places = (minor or places) if axis.get_scale() == "linear" else places + minor
     zeros = [0] * len(places)
     if axis is ax.xaxis:
-        marks = Line2D(places, zeros, marker=TICKDOWN, transform=ax.get_xaxis_transform())
+        marks = Line2D(places, zeros, transform=ax.get_xaxis_transform())
     else:
-        marks = Line2D(zeros, places, marker=TICKLEFT, transform=ax.get_yaxis_transform())
+        marks = Line2D(zeros, places, transform=ax.get_yaxis_transform())
+    marks.set(marker=TICKDOWN if axis is ax.xaxis else TICKLEFT)
     marks.set(linestyle="", color="black", markersize=3.5, markeredgewidth=0.8, clip_on=False)
     ax.add_artist(marks)
 
@@ -141,6 +145,6 @@ def _font(text: str, points: float) -> ImageFont.FreeTypeFont:
 
 
 @cache
-def _loaded(family: str, points: float) -> tuple[ImageFont.FreeTypeFont, dict[int, int]]:
-    path = str(findfont(FontProperties([family])))
-    return ImageFont.truetype(path, points * _POINT), get_font(path).get_charmap()
+def _loaded(family: str, points: float) -> tuple[ImageFont.FreeTypeFont, set[int]]:
+    path = str(findfont(FontProperties(family=[family])))
+    return ImageFont.truetype(path, points * _POINT), set(get_font(path).get_charmap())

@@ -1,5 +1,7 @@
 """The report's plots. Each draws `result` on the axes `ax`, by default the current, and returns them."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -14,7 +16,7 @@ from truepost.layout import Array
 from truepost.report.canvas import DATA, EXACT, SAMPLED, label, set_ticks
 from truepost.report.entry_axis import label_entries, series_by_series
 from truepost.results import Evidence, Result
-from truepost.results.model_summary import FitPanel
+from truepost.results.estimates import Estimates
 
 MAX_LABELLED = 12
 MAX_WRITTEN = 4
@@ -93,7 +95,7 @@ def plot_pair(result: Result, ax: Axes | None = None, *, whitened: bool = False)
 
 
 def plot_fit(result: Result, ax: Axes | None = None, *, panel: int = 0) -> Axes:
-    """The fitted line, or one state's trajectory, with the data and both bands at two sds.
+    """The fitted values, or one state's trajectory, with the data and both 95% intervals.
 
     `panel` counts the panels of the fit, in the order in which the report shows them.
     """
@@ -102,14 +104,59 @@ def plot_fit(result: Result, ax: Axes | None = None, *, panel: int = 0) -> Axes:
         raise ValueError("the fit needs a result that holds draws and a Regression or a Trajectory")
     _require("panel", panel, tuple(range(len(model.fits))))
     ax, fit = _axes(ax), model.fits[panel]
-    (_draw_intervals if fit.discrete or len(fit.x) == 1 else _draw_bands)(ax, fit)
+    sides = _band(fit.exact_mean, fit.exact_sd, fit.exact_interval), _band(fit.mean, fit.sd, fit.interval)
+    words = " ± 2 sd" if fit.interval is None else ", 95%"
+    draw = _draw_intervals if fit.discrete or len(fit.x) == 1 else _draw_bands
+    draw(ax, fit.x, *sides, words * bool(np.isfinite(sides[0][1:]).any()))
     if fit.data_y.size:
         size = 4.5 if fit.data_y.size < 120 else 3
         ax.plot(fit.data_x, fit.data_y, ".", ms=size, mew=0, color=DATA, label="data", zorder=1.5)
     if fit.ticks:
-        shown = np.unique(np.linspace(0, len(fit.x) - 1, 7).round().astype(int)[1::2])
-        set_ticks(ax.xaxis, fit.x[shown], [label(fit.ticks[i], 16) for i in shown])
+        _name_some(ax, fit.x, fit.ticks)
     ax.set(xlabel=label(fit.x_label), ylabel=label(fit.y_label, 32))
+    return _legend(ax)
+
+
+def plot_density(result: Result, ax: Axes | None = None, *, entry: str | None = None) -> Axes:
+    """The exact density of a hyperparameter or other single number, over the histogram of its draws.
+
+    `entry` is its name; by default the first's.
+    """
+    layout = _evidence(result).moments.layout
+    densities = {layout.label(density.index): density for density in _estimates(result).densities}
+    entry = next(iter(densities), "") if entry is None else entry
+    _require("entry", entry, tuple(densities))
+    ax, density = _axes(ax), densities[entry]
+    edges, heights = _drawable(density.edges), np.nan_to_num(_drawable(density.heights))
+    if heights.size and np.isfinite(edges).all():
+        ax.stairs(heights, edges, fill=True, color=SAMPLED, alpha=0.4, lw=0, label="draws")
+        ax.set_xlim(edges[0] - 0.03 * np.ptp(edges), edges[-1] + 0.03 * np.ptp(edges))
+    else:
+        ax.vlines(edges, 0, 1, transform=ax.get_xaxis_transform(), color=SAMPLED, label="draws")
+    if density.x.size:
+        ax.plot(density.x, density.exact, label="exact", **_EXACT_LINE)
+    # A density may have no bound at the edge of its support.
+    ax.set(xlabel=label(entry, 28), ylim=(0, min(ax.get_ylim()[1], 3 * heights.max(initial=0) or np.inf)))
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    set_ticks(ax.yaxis, [], [])
+    ax.spines["left"].set_visible(False)
+    return _legend(ax)
+
+
+def plot_intervals(result: Result, ax: Axes | None = None, *, variable: str) -> Axes:
+    """The exact and the sampled mean and 95% interval of each entry of a `variable`."""
+    moments, estimates = _evidence(result).moments, _estimates(result)
+    _require("variable", variable, moments.layout.names)
+    ax, place = _axes(ax), moments.layout.slices[variable]
+    held = (estimates.indices >= place.start) & (estimates.indices < place.stop)
+    if not (entries := estimates.indices[held]).size:
+        raise ValueError(f"the result holds the intervals of {variable!r} in its fit: use plot_fit")
+    exact = _drawable(np.vstack([moments.exact_mean[entries], estimates.exact_interval[:, held]]))
+    sampled = _drawable(np.vstack([moments.mean[entries], estimates.interval[:, held]]))
+    _draw_intervals(ax, np.arange(len(entries), dtype=float), exact, sampled, ", 95%")
+    names = [moments.layout.label(index)[len(variable) + 1 : -1] for index in entries.tolist()]
+    _name_some(ax, np.arange(len(entries)), names)
+    ax.set(ylabel=label(variable, 32))
     return _legend(ax)
 
 
@@ -169,6 +216,14 @@ def plot_convergence(
     return _legend(ax)
 
 
+def _name_some(ax: Axes, x: np.ndarray, names: Sequence[str]) -> None:
+    """As many evenly spaced places on the x axis as their names have room for."""
+    texts = [label(name, 14) for name in names]
+    characters = 14 * ax.bbox.width / ax.figure.dpi
+    step = math.ceil(len(texts) * (max(map(len, texts)) + 3) / characters)
+    set_ticks(ax.xaxis, x[::step], texts[::step])
+
+
 def _colour_scale(ax: Axes, colours: str, limit: float) -> None:
     """Below the axes. A colour bar would be second axes, and cost as much as the first."""
     place = TransformedBbox(Bbox.from_bounds(0, -0.08, 1, 0.05), ax.transAxes)
@@ -178,28 +233,29 @@ def _colour_scale(ax: Axes, colours: str, limit: float) -> None:
         ax.text(x, -0.1, text, transform=ax.transAxes, size="small", ha=align, va="top")
 
 
-def _draw_bands(ax: Axes, fit: FitPanel) -> None:
-    ax.fill_between(fit.x, *_band(fit.exact_mean, fit.exact_sd), color=EXACT, alpha=0.2, lw=0)
-    banded = " ± 2 sd" * bool(np.isfinite(fit.exact_sd).any())
-    ax.plot(fit.x, fit.exact_mean, label=f"exact{banded}", **_EXACT_LINE)
-    ax.plot(fit.x, _drawable(fit.mean), label=f"sampled{banded}", **_SAMPLED_LINE)
-    ax.plot(fit.x, _band(fit.mean, fit.sd).T, "--", color=SAMPLED, lw=0.7)
+def _draw_bands(ax: Axes, x: Array, exact: Array, sampled: Array, words: str) -> None:
+    """Each side is (3, len(x)): the mean, and the ends of its band."""
+    ax.fill_between(x, *exact[1:], color=EXACT, alpha=0.2, lw=0)
+    thin: dict[str, Any] = {"lw": 0.9} if len(x) > 100 else {}
+    ax.plot(x, exact[0], label=f"exact{words}", **_EXACT_LINE | thin)
+    ax.plot(x, sampled[0], label=f"sampled{words}", **_SAMPLED_LINE | thin)
+    ax.plot(x, sampled[1:].T, "--", color=SAMPLED, lw=0.5 if thin else 0.7)
 
 
-def _draw_intervals(ax: Axes, fit: FitPanel) -> None:
-    aside = 0.2 * (np.ptp(fit.x) + 1) / len(fit.x)
-    banded = " ± 2 sd" * bool(np.isfinite(fit.exact_sd).any())
-    for x, mean, sd, form, colour, name in (
-        (fit.x - aside, fit.exact_mean, fit.exact_sd, "_", EXACT, "exact"),
-        (fit.x + aside, fit.mean, fit.sd, "x", SAMPLED, "sampled"),
+def _draw_intervals(ax: Axes, x: Array, exact: Array, sampled: Array, words: str) -> None:
+    """The same, as bars that stand side by side."""
+    aside = (np.ptp(x) or 1) * min(0.006, 0.2 / len(x))
+    for at, (mean, *ends), colour, name in (
+        (x - aside, exact, EXACT, "exact"),
+        (x + aside, sampled, SAMPLED, "sampled"),
     ):
-        ax.vlines(x, *_band(mean, sd), color=colour, lw=1)
-        ax.plot(x, _drawable(mean), form, ms=3.5, color=colour, label=name + banded)
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        ax.vlines(at, *ends, color=colour, lw=min(1.2, 60 / len(x)))
+        ax.plot(at, mean, "o", ms=3.2 if len(x) <= 40 else 2, mew=0, color=colour, label=name + words)
 
 
-def _band(mean: Array, sd: Array) -> Array:
-    return _drawable(mean + np.outer([-2, 2], sd))
+def _band(mean: Array, sd: Array, interval: Array | None) -> Array:
+    """Earlier files hold no intervals."""
+    return _drawable(np.vstack([mean, mean + np.outer([-2, 2], sd) if interval is None else interval]))
 
 
 def _sds_and_correlation(cov: Array) -> tuple[Array, float]:
@@ -260,6 +316,14 @@ def _evidence(result: Result) -> Evidence:
         moments=replace(moments, exact_mean=_finite(moments.exact_mean), exact_sd=sd),
         covariances=replace(covariances, exact=np.where(blank | blank[:, None], np.nan, covariances.exact)),
     )
+
+
+def _estimates(result: Result) -> Estimates:
+    if result.estimates is None:
+        raise ValueError(
+            f"the result for {result.name!r} is from a file that holds no intervals or densities"
+        )
+    return result.estimates
 
 
 def _finite(values: Array) -> Array:

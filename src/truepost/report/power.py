@@ -8,14 +8,14 @@ from typing import Any
 from truepost.markup import Element, Heading, Markdown, Paragraph, TextTable
 from truepost.report.folder import write_page
 from truepost.report.page import Page
-from truepost.report.stored import FORMAT_VERSION
+from truepost.report.stored import FORMAT_VERSION, read_document, structure
 from truepost.results.strict_json import plain
 from truepost.studies.power import PowerRow, PowerStudy, Rate
 
 _ABOUT = """
 How often `truepost.check` raises a false alarm, and how often it catches a fault, at `alpha={alpha:g}`.
 Runs are 4 chains of 1,000 draws unless a case says otherwise. Each rate is a count, with its 95% interval.
-`truepost power --repeats {repeats} --seed {seed}` writes this page, in about {minutes:.0f} CPU-minutes.
+`truepost power --repeats {repeats} --seed {seed}` writes this page, in about {minutes:g} CPU-minutes.
 
 - **ArviZ recipe:** every mean and sd within ArviZ's MCSE, with a Bonferroni cut at the same `alpha`. It is
   slow, so it sees only the first repeats. Neither peer applies where the posterior gives no moments.
@@ -41,6 +41,23 @@ _GROUPS = {
 def write_power(study: PowerStudy, out_dir: str | os.PathLike[str]) -> Path:
     """Writes index.html, report.md and results.json. Returns the first's path."""
     return write_page(Page("Error rates of the check", list(_blocks(study))), out_dir, power_to_dict(study))
+
+
+def read_power(path: str | os.PathLike[str]) -> PowerStudy:
+    """The study in a report of this release or an earlier one. `write_power` writes it again.
+
+    `path` is the report's results.json, or its folder.
+    """
+
+    def build(document: dict[str, Any]) -> PowerStudy:
+        study = document["power"]
+        # The name that this group has in the files of early releases.
+        rows = [
+            row | {"group": "never a pass"} if row["group"] == "degenerate" else row for row in study["rows"]
+        ]
+        return structure(study | {"rows": rows}, PowerStudy)
+
+    return read_document(path, "power", build)
 
 
 def power_to_dict(study: PowerStudy) -> dict[str, Any]:
@@ -69,7 +86,7 @@ def _unwanted(row: PowerRow) -> Rate:
 
 def _blocks(study: PowerStudy) -> Iterator[Element]:
     about = {"alpha": study.alpha, "repeats": study.repeats, "seed": study.seed}
-    yield Markdown(_ABOUT.format(minutes=study.cpu_seconds / 60, **about))
+    yield Markdown(_ABOUT.format(minutes=float(f"{study.cpu_seconds / 60:.2g}"), **about))
     yield power_summary(study)
     if right := [row for row in study.rows if row.expect == "no fail"]:
         usual, strict = Rate.pooled(row.fail for row in right), Rate.pooled(row.strict_fail for row in right)

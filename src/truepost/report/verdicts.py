@@ -1,16 +1,17 @@
 """The report of one or more results."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from truepost.markup import Code, Element, Heading, Paragraph, TextTable
+from truepost.markup import Code, Element, Formula, Heading, Paragraph, TextTable
 from truepost.report.folder import require_replaceable, write_page
+from truepost.report.opening import opening
 from truepost.report.page import Page
 from truepost.report.stored import StoredResult, as_stored, results_to_dict
 from truepost.results import Result
+from truepost.results.model_summary import ModelSummary
 from truepost.results.tables import cells_table, diagnostics_table
 
 _TITLES = {
@@ -80,26 +81,26 @@ def drawn(result: Result) -> StoredResult:
     It can be pickled, so workers can draw their own results for one `write_report`.
     """
     stored = as_stored(result)
-    if stored.section is not None:
-        return stored
-    return replace(stored, section=tuple(_section(stored)), parts=tuple(map(drawn, stored.parts)))
+    section = tuple(_section(stored)) if stored.section is None else stored.section
+    return replace(stored, section=section, parts=tuple(map(drawn, stored.parts)))
 
 
 def report_page(results: Sequence[Result], command: str | None) -> Page:
-    """Every verdict first. Then a section for each result that has a model or evidence to show."""
-    elements: list[Element] = []
-    if len(results) > 1:
-        counts = Counter(result.verdict for result in results)
-        listed = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
-        elements.append(Paragraph(f"Of {len(results)} results: {listed}."))
-    sections: list[Element] = []
-    shown = [each for result in map(drawn, results) for each in (result, *result.parts)]
-    for number, result in enumerate(shown, 1):
-        heading = None
-        if section := drawn(result).section:
-            heading = Heading(f"{number}. " * (len(shown) > 1) + f"{result.name}: {result.qualified_verdict}")
+    """Every verdict first. Then a section for each result."""
+    shown = [each for result in map(drawn, results) for each in (result, *map(drawn, result.parts))]
+    # An audit of a sampler has no section of its own, but one for each of its parts.
+    audits, leaves = [r for r in shown if r.parts], [r for r in shown if r.section or not r.parts]
+    several, sections = len(shown) > 1, []
+    headings = [
+        Heading(f"{number}. " * several + f"{result.name}: {result.qualified_verdict}")
+        for number, result in enumerate(leaves, 1)
+    ]
+    for result, heading in zip(leaves, headings, strict=True):
+        if section := [*[result.verdict_box()] * several, *(result.section or ())]:
             sections += [heading, *section]
-        elements.append(result.verdict_box(heading if len(shown) > 1 else None))
+    elements: list[Element] = [result.verdict_box() for result in (audits if several else shown)]
+    if several:
+        elements += opening(dict(zip(leaves, headings, strict=True)))
     subjects = dict.fromkeys(result.subject for result in shown)
     title = _TITLES[results[0].subject if len({result.subject for result in results}) == 1 else "draws"]
     topics = [*subjects, *["allow_bias"] * any(result.allow_bias for result in shown)]
@@ -109,12 +110,13 @@ def report_page(results: Sequence[Result], command: str | None) -> Page:
 
 def _section(result: Result) -> Iterator[Element]:
     if (model := result.model_summary) is not None:
-        yield Code(model.equations)
-        yield TextTable(("symbol", "value"), model.settings, text_columns=2)
+        yield from _model(model)
     if result.evidence is not None:
         from truepost.report.figures import evidence_elements
+        from truepost.report.posterior import posterior_elements
 
-        yield from evidence_elements(result, result.evidence, model)
+        yield from posterior_elements(result, result.evidence)
+        yield from evidence_elements(result, result.evidence)
     if result.cells:
         yield Paragraph(
             "A row for each target and step size. Its drift is the most suspect of many, so a z of 3 or so "
@@ -125,7 +127,7 @@ def _section(result: Result) -> Iterator[Element]:
         seen = f"the {diagnostics.entries:,} entries that mix worst" if diagnostics.entries else "all entries"
         part = f", in the first {diagnostics.draws:,} draws of each chain" if diagnostics.draws else ""
         if diagnostics.ess_weights is None:
-            yield Heading("ArviZ's diagnostics", 3)
+            yield Heading("R-hat and ESS", 3)
             yield Paragraph(f"The worst over {seen}{part}. They take no part in the verdict.")
         else:
             yield Heading("The weights", 3)
@@ -133,14 +135,23 @@ def _section(result: Result) -> Iterator[Element]:
         yield diagnostics_table(diagnostics)
 
 
+def _model(model: ModelSummary) -> Iterator[Element]:
+    yield Heading("The model", 3)
+    if model.equations:
+        yield Code(model.equations)
+        yield TextTable(("symbol", "value"), model.settings, text_columns=2)
+    else:
+        yield from map(Formula, model.formulas)
+        rows = [(Formula(latex, inline=True), *rest) for latex, *rest in model.symbols]
+        yield TextTable(("symbol", "name", "value"), rows, text_columns=3)
+
+
 def _reproduction(results: Sequence[Result], command: str | None) -> Iterator[Element]:
     yield Heading("To reproduce")
     if command:
         yield Code(command, "sh")
     rows = [_how_made(result) for result in results]
-    columns = [name for name in rows[0] if any(row[name] for row in rows)]
-    text_columns = len({"result", "sampler", "parameterisation"}.intersection(columns))
-    yield TextTable(columns, [[row[name] for name in columns] for row in rows], text_columns)
+    yield TextTable.of_records(rows, text_columns={"result", "sampler", "parameterisation"})
     for versions in dict.fromkeys(tuple(result.versions.items()) for result in results):
         yield Paragraph(f"Versions: {', '.join(' '.join(pair) for pair in versions)}.")
 

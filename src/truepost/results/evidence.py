@@ -76,7 +76,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """ArviZ's diagnostics, the worst over all entries. They take no part in the verdict.
+    """R-hat and ESS, the worst over all entries. They take no part in the verdict.
 
     Where there are very many entries, they cover only so many `entries`: those that mix worst. Of a run
     that came in pieces they cover the first, of so many `draws` a chain; but all its divergences count.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from truepost.markup import Element, Heading, VerdictBox, renderer
 from truepost.models.regression import Regression
 from truepost.models.trajectory import Trajectory
+from truepost.results.estimates import Estimates, Sides, estimate
 from truepost.results.evidence import AuditCell, Diagnostics, Evidence
 from truepost.results.model_summary import ModelSummary, summarise
 from truepost.results.strict_json import plain
@@ -118,15 +119,30 @@ class Result:
     parts: tuple["Result", ...] = ()
     allow_bias: bool = False
     diagnose: Callable[[], Diagnostics] | None = field(default=None, repr=False)
+    sides: Sides | None = field(default=None, repr=False)
 
     @cached_property
     def diagnostics(self) -> Diagnostics | None:
         """R-hat, ESS and divergences, computed when first asked for."""
         return None if self.diagnose is None else self.diagnose()
 
-    @property
+    @cached_property
+    def estimates(self) -> Estimates | None:
+        """Intervals and densities, computed when first asked for. A trajectory's states are in its fit."""
+        if self.evidence is None or self.sides is None:
+            return None
+        return estimate(self.sides, ["x"] * isinstance(self._statement, Trajectory))
+
+    @cached_property
     def model_summary(self) -> ModelSummary | None:
-        return None if self.model is None else summarise(self.model, self.evidence)
+        return None if self._statement is None else summarise(self._statement, self.evidence, self.sides)
+
+    @property
+    def _statement(self) -> Regression | Trajectory | None:
+        """`check` is not told the model, but a posterior that was solved from one knows it."""
+        exact = self.sides and self.sides.exact
+        solved = None if getattr(exact, "is_updated", False) else getattr(exact, "model", None)
+        return self.model or (solved if isinstance(solved, Regression | Trajectory) else None)
 
     @property
     def versions(self) -> dict[str, str]:
@@ -200,9 +216,10 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for strict JSON: a number that is not finite becomes None."""
-        names = [f.name for f in fields(Result) if f.name not in ("model", "diagnose", "evidence", "parts")]
+        apart = ("model", "diagnose", "sides", "evidence", "parts")
+        names = [f.name for f in fields(Result) if f.name not in apart]
         values = {name: getattr(self, name) for name in ("name", *names, "diagnostics", "versions")}
-        values |= {"model": self.model_summary, "evidence": self.evidence}
+        values |= {"model": self.model_summary, "estimates": self.estimates, "evidence": self.evidence}
         return dict(plain(values), parts=[part.to_dict() for part in self.parts])
 
     def to_dataframe(self) -> "pd.DataFrame":

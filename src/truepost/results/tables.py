@@ -1,12 +1,14 @@
 """The tables of a result's evidence."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from truepost.markup import TextTable
+from truepost.results.estimates import Estimates
 from truepost.results.evidence import AuditCell, Diagnostics, Moments
 
 if TYPE_CHECKING:
@@ -20,7 +22,11 @@ def _shown_entries(moments: Moments) -> list[int]:
     """All entries if they are few. Otherwise the worst, and then a few single numbers such as noise sds."""
     if moments.layout.size <= MAX_ENTRIES:
         return list(range(moments.layout.size))
-    worst = np.argsort(-moments.error_sizes(), kind="stable")[:MAX_ENTRIES].tolist()
+    # Copies, such as the lags of a seasonal effect, count once.
+    distinct: dict[str, int] = {}
+    for i in np.argsort(-moments.error_sizes(), kind="stable")[:1000].tolist():
+        distinct.setdefault(f"{moments.exact_mean[i]:.9g} {moments.mean[i]:.9g} {moments.sd[i]:.6g}", i)
+    worst = list(distinct.values())[:MAX_ENTRIES]
     singles = [moments.layout.slices[v.name].start for v in moments.layout.variables if not v.shape]
     return list(dict.fromkeys(worst + singles[:MAX_SINGLE_NUMBERS]))
 
@@ -35,6 +41,30 @@ def moments_table(moments: Moments) -> TextTable:
         for index in _shown_entries(moments)
     ]
     return TextTable(("entry", "exact mean", "sampled ± MCSE", "z", "exact sd", "sampled ± MCSE", "z"), rows)
+
+
+def estimates_table(estimates: Estimates, moments: Moments, places: Sequence[int]) -> TextTable:
+    """A row for each of some `places` among the estimates' indices."""
+    rows = []
+    for place, index in zip(places, estimates.indices[list(places)], strict=True):
+        exact = moments.exact_mean[index], moments.exact_sd[index], *estimates.exact_interval[:, place]
+        sampled = moments.mean[index], moments.sd[index], *estimates.interval[:, place]
+        rows.append((moments.layout.label(index), *_summarised(exact, sampled)))
+    sides = ((f"{side} mean", "sd", "95% interval") for side in ("exact", "sampled"))
+    return TextTable(("entry", *itertools.chain(*sides)), rows)
+
+
+def _summarised(*sides: tuple[float, ...]) -> Iterator[str]:
+    """Each side's mean, sd and interval, down to a digit worth 0.1% to 1% of the first interval's width."""
+    width = next((high - low for *_, low, high in sides if 0 < high - low < math.inf), 0)
+
+    def shown(value: float) -> str:
+        if not (width and math.isfinite(value)):
+            return _number(value, ".6g")
+        return _to_digit(value, math.floor(math.log10(width)) - 2)
+
+    for mean, sd, low, high in sides:
+        yield from (shown(mean), shown(sd), f"{shown(low)} to {shown(high)}" if low <= high else "n/a")
 
 
 def _compared(exact: float, sampled: float, mcse: float) -> tuple[str, str, str]:

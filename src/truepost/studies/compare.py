@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -13,6 +13,7 @@ from truepost.api.models import Model, Statement, as_sampled, name_of
 from truepost.api.sample import entries_in_a_draw
 from truepost.arrays import require_counts
 from truepost.io.catalogue import catalogue, load
+from truepost.results.versions import installed_versions
 from truepost.sampling.limits import require_run_fits
 from truepost.sampling.methods import METHODS, require_installed, sampler_name
 from truepost.sampling.target import Request
@@ -62,6 +63,8 @@ class Comparison:
     chains: int
     draws: int
     accuracy: float
+    versions: dict[str, str] = field(default_factory=installed_versions, compare=False)
+    command: str | None = None  # that made it, where it was read from a report
 
     def to_dict(self) -> dict[str, Any]:
         settings = {"chains": self.chains, "draws": self.draws, "accuracy": self.accuracy}

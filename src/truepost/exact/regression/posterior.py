@@ -101,6 +101,11 @@ class RegressionPosterior(Gaussian, Predictions):
             require_compatible(self.model, updated._observations)
         return updated
 
+    @property
+    def is_updated(self) -> bool:
+        """Whether it has seen more rows than `model` holds."""
+        return self._count > 1
+
 
 class RecursivePosterior(RegressionPosterior):
     @cached_property

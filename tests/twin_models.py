@@ -96,6 +96,14 @@ TERMS = [
     0.2 * covariances(np.random.default_rng(3), 5, 3, rank=2),
     SD_PRIORS[3] | {"times": [0, 1, 2]},
 ]
+SEASONAL = truepost.structural(
+    np.where(np.arange(14) == 6, np.nan, np.random.default_rng(4).standard_normal(14)),
+    period=3,
+    level_sd=HALF_NORMAL,
+    slope_sd=0.1,
+    seasonal_sd=SD_PRIORS[3],
+    observation_sd=HALF_NORMAL,
+)
 SEVERAL_SDS = {
     "flat start": varying_trajectory(initial_cov=None),
     "named sd": varying_trajectory(T=9, initial_cov=None, process_cov=HALF_NORMAL | {"name": "sigma"}),

@@ -15,6 +15,7 @@ from twin_models import (
     NOISE_FREE,
     REGULAR,
     SD_PRIORS,
+    SEASONAL,
     SEVERAL_SDS,
     SINGULAR_PRIOR,
     assert_fault,
@@ -59,6 +60,11 @@ def test_a_twin_has_the_statements_density(form, name):
 @pytest.mark.parametrize("name", ["sums", "groups"])
 def test_flat_starts_sums_weights_and_groups(name, form):
     result = check_model(to_numpyro(SEVERAL_SDS[name], form), SEVERAL_SDS[name])
+    assert (result.verdict, result.findings) == ("pass", ()), result
+
+
+def test_a_partition_of_the_data():
+    result = check_model(to_numpyro(SEASONAL), SEASONAL)
     assert (result.verdict, result.findings) == ("pass", ()), result
 
 

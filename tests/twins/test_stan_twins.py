@@ -17,6 +17,7 @@ from twin_models import (
     NOISE_FREE,
     REGULAR,
     SD_PRIORS,
+    SEASONAL,
     SEVERAL_SDS,
     SINGULAR_PRIOR,
     assert_fault,
@@ -31,7 +32,7 @@ from truepost.studies.compare import default_methods
 
 MODELS = REGULAR | SINGULAR_PRIOR | NOISE_FREE | {"conjugate": CONJUGATE, "both unknown": BOTH_UNKNOWN}
 MODELS |= {prior["prior"]: regression(noise_sd=prior) for prior in SD_PRIORS}
-MODELS |= SEVERAL_SDS
+MODELS |= SEVERAL_SDS | {"seasonal": SEASONAL}
 LINE = truepost.load("line")
 USERS_LINE = """
 data { int N; vector[N] t, y; real scale, power, least; int has_jacobian; }
@@ -72,7 +73,13 @@ def cmdstan():
     ("form", "name"),
     [("auto", name) for name in ("both unknown", "noise-free sensor", "vector measurements", "conjugate")]
     + [("auto", prior["prior"]) for prior in SD_PRIORS]
-    + [("auto", "sums"), ("auto", "groups"), ("non-centred", "sums"), ("centred", "groups")]
+    + [
+        ("auto", "seasonal"),
+        ("auto", "sums"),
+        ("auto", "groups"),
+        ("non-centred", "sums"),
+        ("centred", "groups"),
+    ]
     + [("centred", "both unknown"), ("non-centred", "conjugate")]
     + [("non-centred", name) for name in ("varying", "one step", "nothing seen", "rank-one noise")],
 )

@@ -28,11 +28,17 @@ def tuned(model: Regression | Trajectory) -> Callable[[], None]:
         sds = {name: _unknown_sd(name, prior) for name, prior in model.unknowns.items()}
         v = numpyro.sample("z", dist.ImproperUniform(dist.constraints.real_vector, (), (form.size,)))
         log_density = form.log_constant
+        ratios = jnp.array([1.0, *(sds[name] / typical[name] for name in sds)])
         if table is not None:
-            ratio = jnp.array([1.0, *(sds[name] / typical[name] for name in sds)])[table.sd]
+            ratio = ratios[table.sd]
             stretch = ratio / jnp.sqrt(1 - table.centring + table.centring * ratio**2)
             v = v * stretch[table.row]
             log_density += jnp.dot(table.counts, jnp.log(stretch))
+        if (partition := form.partition) is not None:
+            parts, variance = partition.parts(v, list(ratios))
+            own = ratios[partition.sd, None] ** 2 * partition.variances
+            log_density += (jnp.log(own).sum() - jnp.log(variance).sum()) / 2
+            v = jnp.concatenate(parts)
 
         for term, residuals in terms:
             if term.shares is not None:

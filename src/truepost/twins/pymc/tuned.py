@@ -21,8 +21,8 @@ def tuned(model: Regression | Trajectory) -> None:
     v = pm.Flat("z", shape=form.size)
     log_density = form.log_constant - LOG_ROOT * sum(term.count for term in form.terms if term.shares is None)
     # `check_model` takes a Potential that has only powers and logarithms of the sds. Normals hold the rest.
+    ratios = [np.float64(1), *(sds[name] / sd for name, sd in typical_sds(model).items())]
     if (table := form.stretch_table(sds)) is not None:
-        ratios = [np.float64(1), *(sds[name] / sd for name, sd in typical_sds(model).items())]
         counts = np.bincount(table.sd, table.counts, len(ratios))
         log_density += sum(
             count * pt.log(ratio) for count, ratio in zip(counts, ratios, strict=True) if count
@@ -34,6 +34,14 @@ def tuned(model: Regression | Trajectory) -> None:
             pm.Normal("z_jacobian", 0, divisor[table.row], observed=np.zeros(form.size))  # -Σ log divisor
             stretch, log_density = stretch / divisor, log_density + form.size * LOG_ROOT
         v = v * stretch[table.row]
+    if (partition := form.partition) is not None:
+        parts, variance = partition.parts(v, ratios)
+        pm.Normal("z_partition", 0, pt.sqrt(variance), observed=0 * partition.total)  # -Σ log √variance
+        log_density += np.log(partition.variances).sum() / 2
+        log_density += len(partition.total) * (
+            LOG_ROOT + sum(pt.log(ratios[place]) for place in partition.sd)
+        )
+        v = pt.concatenate(parts)
 
     for number, term in enumerate(form.terms_by_sd(sds)):
         residuals = _affine(term.matrix, v)

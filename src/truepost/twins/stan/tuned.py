@@ -13,9 +13,10 @@ from truepost.twins.stan.priors import SD_PRIORS
 from truepost.twins.stan.program import SD_NAMES, StanProgram, named_parts
 from truepost.twins.statement import typical_sd
 from truepost.twins.tuned import residual_form
-from truepost.twins.tuned.residuals import StretchTable
+from truepost.twins.tuned.residuals import Partition, StretchTable
 
 NO_STRETCHES = StretchTable(np.empty(0, np.intp), np.empty(0), np.empty(0), np.empty(0, np.intp))
+NO_PARTITION = Partition(np.empty(0), np.empty(0, np.intp), np.empty((0, 0)))
 
 
 def _prior_by_family() -> str:
@@ -35,6 +36,21 @@ functions {{
   vector stretches(vector sd_ratio, array[] int stretch_sd, vector centring) {{
     vector[rows(centring)] ratio = append_row(1, sd_ratio)[stretch_sd];
     return ratio ./ sqrt(1 - centring + centring .* square(ratio));
+  }}
+  // The last coordinates divide `total` into parts, one for each row of `variances`, as a bridge does.
+  vector divided(vector z, vector total, matrix variances) {{
+    int parts = rows(variances), n = rows(total), before = rows(z) - (parts - 1) * n;
+    vector[rows(z) + n] v = append_row(z, total);
+    vector[n] left = total;
+    for (k in 1:parts - 1) {{
+      int first = before + (k - 1) * n + 1;
+      vector[n] own = variances[k]', later = variances[k + 1:]' * ones_vector(parts - k);
+      vector[n] rest = later ./ (own + later), departure = sqrt(own .* rest) .* segment(z, first, n);
+      v[first:first + n - 1] = own ./ (own + later) .* left + departure;
+      left = rest .* left - departure;
+    }}
+    v[rows(z) + 1:] = left;
+    return v;
   }}
 }}
 data {{
@@ -68,6 +84,12 @@ data {{
   vector[S] centring, stretch_count;
   array[S ? Z : 0] int stretch_of;
 
+  // The last coordinates divide P totals into Q parts, each with the variances of one sd.
+  int<lower=0> P, Q;
+  vector[P] total;
+  array[Q] int part_sd;  // a place in [1, the sds]
+  matrix[Q, P] part_variances;
+
   // Each term is a run of residuals, which stands for `count` normal variables of one sd.
   int<lower=0> terms;
   array[terms + 1] int first_row;
@@ -84,8 +106,11 @@ parameters {{
 model {{
   vector[K] sds = typical .* sd_ratio;
   vector[S] stretch = stretches(sd_ratio, stretch_sd, centring);
-  vector[residual_rows] residuals = csr_matrix_times_vector(residual_rows, Z + 1, residual_weights,
-    residual_columns, residual_starts, append_row(1, S ? z .* stretch[stretch_of] : z));
+  matrix[Q, P] variances = diag_pre_multiply(square(append_row(1, sd_ratio)[part_sd]), part_variances);
+  vector[Z] v = S ? z .* stretch[stretch_of] : z;
+  vector[residual_rows] residuals = csr_matrix_times_vector(residual_rows, 1 + Z + P, residual_weights,
+    residual_columns, residual_starts, append_row(1, P ? divided(v, total, variances) : v));
+  if (P) target += (sum(log(variances)) - sum(log(ones_row_vector(Q) * variances))) / 2;
   target += dot_product(stretch_count, log(stretch));
   if (M) tail(residuals, M) ~ normal(0, sqrt(shares * square(append_row(1, sds))));
   for (j in 1:terms) {{
@@ -108,8 +133,10 @@ generated quantities {{
   {{
     vector[K] sds = typical .* sd_ratio;
     vector[S] stretch = stretches(sd_ratio, stretch_sd, centring);
-    vector[value_rows] values = csr_matrix_times_vector(value_rows, Z + 1, value_weights, value_columns,
-      value_starts, append_row(1, S ? z .* stretch[stretch_of] : z));
+    matrix[Q, P] variances = diag_pre_multiply(square(append_row(1, sd_ratio)[part_sd]), part_variances);
+    vector[Z] v = S ? z .* stretch[stretch_of] : z;
+    vector[value_rows] values = csr_matrix_times_vector(value_rows, 1 + Z + P, value_weights, value_columns,
+      value_starts, append_row(1, P ? divided(v, total, variances) : v));
     theta = head(values, D);
     effects = tail(values, E);
     named_sds = sds[named];
@@ -131,6 +158,7 @@ def tuned(model: Regression | Trajectory) -> StanProgram:
     shape = model.layout.variables[0].shape
     D, T, N = (*shape, 0, 0) if isinstance(model, Regression) else (0, *shape)
     table = form.stretch_table(model.unknowns) or NO_STRETCHES
+    partition = form.partition or NO_PARTITION
     named = [place[name] for name in model.unknowns if name not in SD_NAMES]
     numbers = [[prior.parameters[key] for key in FAMILIES[prior.family]] for prior in priors]
     data = {
@@ -155,6 +183,11 @@ def tuned(model: Regression | Trajectory) -> StanProgram:
         "centring": table.centring,
         "stretch_count": table.counts,
         "stretch_of": 1 + table.row,
+        "P": len(partition.total),
+        "Q": len(partition.sd),
+        "total": partition.total,
+        "part_sd": 1 + partition.sd,
+        "part_variances": partition.variances,
         "terms": len(terms),
         "first_row": np.cumsum([1, *(term.matrix.shape[0] for term in terms)]),
         "count": [term.count for term in terms],

@@ -4,9 +4,10 @@ One matrix product then gives the whole log density, which is what makes the gra
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -54,6 +55,33 @@ class StretchTable(NamedTuple):
     row: Indices
 
 
+class Partition(NamedTuple):
+    """The last coordinates divide each entry of `total` into K parts, one after another, as a bridge does.
+
+    Part k has the variance s = ρ² variances[k], where ρ is an sd over its typical value. If the later parts
+    have the variance r, then of what is left it takes s / (s + r), plus z √(s r / (s + r)). The last takes
+    the rest. The Jacobian from z to all parts but the last is √(Π s / Σ s).
+    """
+
+    total: Array  # (N,)
+    sd: Indices  # (K,), places in [1, the unknown sds]
+    variances: Array  # (K, N)
+
+    def parts(self, z: Any, ratios: Sequence[Any]) -> tuple[list[Any], Any]:
+        """From a twin's own z and [1, each ρ]: the earlier coordinates and then each part; and Σ s."""
+        count = len(self.total)
+        own = [ratios[place] ** 2 * variance for place, variance in zip(self.sd, self.variances, strict=True)]
+        later = list(accumulate(own[::-1]))[::-1]
+        parts, left = [z[: -count * (len(own) - 1)]], self.total
+        for k in range(len(own) - 1):
+            first = count * (k + 1 - len(own))
+            share, rest = own[k] / later[k], later[k + 1] / later[k]
+            departure = (own[k] * rest) ** 0.5 * z[first : first + count or None]
+            parts.append(share * left + departure)
+            left = rest * left - departure
+        return [*parts, left], later[0]
+
+
 @dataclass(frozen=True)
 class ResidualForm:
     """Each matrix multiplies [1, v], where v holds the coordinates."""
@@ -63,10 +91,12 @@ class ResidualForm:
     constraints: sparse.csr_array  # rows that a noise-free sensor holds at zero
     log_constant: float
     stretches: tuple[Stretch, ...] = ()
+    partition: Partition | None = None
 
     @property
     def size(self) -> int:
-        return self.values.shape[1] - 1
+        """Of z. The last part of a partition needs no coordinates."""
+        return self.values.shape[1] - 1 - (len(self.partition.total) if self.partition else 0)
 
     def terms_by_sd(self, unknowns: Collection[str]) -> list[NormalTerm]:
         """One term for each unknown sd that scales any, and one whose `sd` is None for all the rest.

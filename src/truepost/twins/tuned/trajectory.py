@@ -7,13 +7,14 @@ coordinates. Between two knots the coordinates are the prior's bridge. The matri
 entries.
 
 A knot's state cannot shrink with one sd among several. So where the process noise is a sum, the coordinates
-are each term's own noises, as the effects of a regression.
+are a partition of the data among the terms, or failing that each term's own noises.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import scipy.linalg
 from scipy import sparse
 
 from truepost.layout import Array, Indices
@@ -22,6 +23,7 @@ from truepost.twins.factors import Factorisation, at, factorise, noise_by_row
 from truepost.twins.statement import process_factors, typical_sds
 from truepost.twins.tuned.bridges import MAX_STATE_WEIGHTS, PriorCoordinates
 from truepost.twins.tuned.effects import Effects, with_effects
+from truepost.twins.tuned.partition import partitioned
 from truepost.twins.tuned.residuals import NormalTerm, ResidualForm, Stretch, whitened_errors
 
 # A knot goes where the drift since the last one, summed over a series, reaches this many noise variances.
@@ -32,6 +34,8 @@ UNKNOWN_SPACING = 4
 NOISE_FREE_WEIGHT = 1e100
 # A term's share of a variance or a covariance below this is rounding.
 NO_SHARE = 1e-12
+# A partition takes O(N³) to find, for N observations.
+MAX_PARTITIONED = 1_000
 
 type NoiseByRow = dict[int, tuple[Indices, Factorisation]]
 
@@ -80,8 +84,56 @@ def knotted_trajectory(model: Trajectory) -> ResidualForm:
     )
 
 
+def partitioned_trajectory(model: Trajectory) -> ResidualForm | None:
+    """The observations as a sum of the start and of every term's noises, the sensors' included."""
+    is_flat, seen, (*_, C, d, _) = model.initial_cov is None, ~np.isnan(model.y), model.stacks
+    if not model.unknowns or not seen.any() or not (is_flat or len(model.process_terms) > 1):
+        return None
+    if _weights(model) > MAX_STATE_WEIGHTS or seen.sum() > MAX_PARTITIONED:
+        return None
+    states, effects = _superposition(model)
+    errors = C @ states
+    errors[..., 0] += d - model.y
+    columns = [errors[seen]]
+    for term in model.observation_terms:
+        noise = noise_by_row(model.y, term.times)
+        columns.append(scipy.linalg.block_diag(*(noise[k][1].factor for k in sorted(noise))))
+        effects.append(Effects(term.name, columns[-1].shape[1]))
+    # Each series in units of its own, so that no rank depends on them.
+    errors, series = np.hstack(columns), np.nonzero(seen)[1]
+    typical = typical_sds(model)
+    units = np.repeat([typical.get(sd or "", 1.0) for sd, _ in effects], [size for _, size in effects])
+    variances = np.bincount(series, np.square(errors[:, errors.shape[1] - len(units) :] * units).sum(1))
+    if not (scales := np.sqrt(variances)[series]).all():
+        return None
+    effects = [effect for effect in effects if effect.size]
+    form = partitioned(
+        states.reshape(-1, states.shape[2]), errors / scales[:, None], effects, typical, is_flat
+    )
+    return form and replace(form, log_constant=form.log_constant - np.log(scales).sum())
+
+
 def superposed_trajectory(model: Trajectory) -> ResidualForm:
-    """The states as a dense function of the start and of each term's noises, which is O(T²)."""
+    """The start and each term's noises, as the coefficients and the effects of a regression."""
+    if (weights := _weights(model)) > MAX_STATE_WEIGHTS:
+        raise ValueError(
+            f'with a sum for process_cov, the "auto" twin needs {weights:,} weights from coordinates to '
+            f'states, past its limit of {MAX_STATE_WEIGHTS:,}; parameterisation="non-centred" needs none'
+        )
+    states, effects = _superposition(model)
+    width = states.shape[2]
+    initial = sparse.eye_array(width - 1 - sum(size for _, size in effects), width, k=1, format="csr")
+    form = _observed(model, sparse.csr_array(states.reshape(-1, width)), initial, *_observation_noise(model))
+    return with_effects(form, effects, typical_sds(model))
+
+
+def _weights(model: Trajectory) -> int:
+    n = len(model.initial_mean)
+    return len(model.y) * n * (1 + n + int(process_factors(model)[0].any(1).sum()))
+
+
+def _superposition(model: Trajectory) -> tuple[Array, list[Effects]]:
+    """The states as a dense function of [1, the start, each term's noises], which is O(T²)."""
     (A, u, *_), T, n = model.stacks, len(model.y), len(model.initial_mean)
     start = np.eye(n) if model.initial_cov is None else factorise(model.initial_cov).factor
     (factors, names), first = process_factors(model), 1 + start.shape[1]
@@ -93,20 +145,13 @@ def superposed_trajectory(model: Trajectory) -> ResidualForm:
         own = used & np.array([name == sd for name in names])
         columns[own] = first + sum(effect.size for effect in effects) + np.arange(own.sum())
         effects.append(Effects(sd, int(own.sum())))
-    if (weights := T * n * (first + used.sum())) > MAX_STATE_WEIGHTS:
-        raise ValueError(
-            f'with a sum for process_cov, the "auto" twin needs {weights:,} weights from coordinates to '
-            f'states, past its limit of {MAX_STATE_WEIGHTS:,}; parameterisation="non-centred" needs none'
-        )
     states = np.zeros((T, n, first + used.sum()))
     states[0, :, :first] = np.column_stack([model.initial_mean, start])
     for k in range(T - 1):
         states[k + 1] = at(A, k) @ states[k]
         states[k + 1, :, 0] += at(u, k)
         states[k + 1][:, columns[k, used[k]]] = factors[k][:, used[k]]
-    initial = sparse.eye_array(first - 1, states.shape[2], k=1, format="csr")
-    form = _observed(model, sparse.csr_array(states.reshape(T * n, -1)), initial, *_observation_noise(model))
-    return with_effects(form, effects, typical_sds(model))
+    return states, effects
 
 
 def _observed(

@@ -99,6 +99,12 @@ def test_a_header_that_lacks_a_name_does_not_shift_the_columns(tmp_path, text):
         truepost.read_draws(tmp_path / "a.csv")
 
 
+def test_row_names_beside_an_empty_last_column_do_not_shift_the_columns(tmp_path):
+    (tmp_path / "a.csv").write_text("a,b,c\n1,0.5,7.5,\n2,0.7,8.5,\n")
+    with pytest.raises(ValueError, match="if the first are row names"):
+        truepost.read_draws(tmp_path / "a.csv")
+
+
 def test_turings_numerical_errors_are_divergences(tmp_path):
     table = pd.DataFrame(FLAT[0], columns=NAMES).drop(columns="sigma")
     internals = dict.fromkeys(("lp", "max_hamiltonian_energy_error", "nom_step_size", "is_accept"), 1.5)

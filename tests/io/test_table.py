@@ -47,6 +47,11 @@ SAVED = {
     "comment and source": CLEAN.replace("1872", "# gauge moved\n1872") + "Source: Cobb,,\n",
     "no end to the last line, and an empty last cell": CLEAN.replace(",c\n", ","),
     "a source below numbers": "flow rate,year\n1120.5,1871\n,1872\n-0.25,1873\nSource: Cobb\n",
+    "R's row names": CLEAN.replace("1871", '"1",1871')
+    .replace("1872", '"2",1872')
+    .replace("1873", '"3",1873'),
+    "a delimiter ends each row": "year,flow rate\n1871,1120.5,\n1872,,\n1873,-0.25,\n",
+    "the same with an id": "id,year,flow rate\n1,1871,1120.5,\n2,1872,,\n3,1873,-0.25,\n",
     "a remark": CLEAN.replace(",a", ",maximum").replace(",c", ",average"),
     "a category": "grade,year,flow rate\naverage,1871,1120.5\nlow,1872,\naverage,1873,-0.25",
     "line break in a cell": CLEAN.replace(",a", ',"dry,\nthen wet"'),
@@ -67,6 +72,8 @@ REFUSED = {
     "row 2, column 'flow rate': '1.120' may hold a decimal mark": "year;flow rate\n1;1.120\n2;963\n",
     "row 3, column 'flow rate': '2.5' is not a number where": "year;flow rate\n1;1,5\n2;2.5\n",
     "row 2: 4 cells under 3 headings": CLEAN.replace(".", ","),
+    "under 3 headings; if the first are row names": "year,flow rate,note\n1,1871,5,\n2,1872,6,\n",
+    "give them a heading": '"year","flow rate","note"\n"4",1871,5,\n"7",1872,6,\n',
     "row 2: a quote is left open": CLEAN.replace(",a", ',"a'),
     "row 5: 'Total' looks like a summary": CLEAN + "Total,1120.25,\n",
     "row 3: 'gauge moved' stands alone": CLEAN.replace("1872", "gauge moved\n1872"),

@@ -17,6 +17,11 @@ _MARKED = re.compile(rf"{COMMENT.pattern}|\s*(//|%)")
 _SPACED = re.compile(r"#(\s|#|$)")
 # Among plain numbers, #3 can only be a row that was commented out.
 _NUMBERED = re.compile(rf"{_SPACED.pattern}|#?-?\d")
+_COUNTER = re.compile(r"[\W_]*(|id|index|row|chain|draw|iter|iteration)[\W_]*", re.IGNORECASE)
+_ROW_NAMES_ADVICE = (
+    "if the first are row names, give them a heading (in R, col.names = NA), "
+    "and otherwise delete the delimiter that ends each row"
+)
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,8 @@ def _judged_rows(
 
     is_data = is_filled.any(1) & ~is_note
     refuse(is_data & (cells[:, :width] == names).all(1), "the header is repeated; keep one table in a file")
+    if (lengths[is_data] == width + 1).all() and _may_be_row_names(header, cells[is_data, 0].tolist()):
+        refuse(is_data, f"{{length}} cells under {width} headings; {_ROW_NAMES_ADVICE}")
     is_misfit = is_filled[:, width] | (is_data & (lengths < width) & full_rows)
     refuse(is_misfit, f"{{length}} cells under {width} headings")
     if empty_rows_are_steps:
@@ -128,6 +135,13 @@ def _judged_rows(
     numbers = parse_numbers(cells[np.ix_(is_data, numeric)].ravel(), header.delimiter, decimal, place, advice)
     texts = {p: cells[is_data, p].tolist() for p in range(width) if p in textual or p not in numeric}
     return DataRows(lines[is_data].tolist(), numbers.reshape(is_data.sum(), len(numeric)).T, texts)
+
+
+def _may_be_row_names(header: Header, labels: list[str]) -> bool:
+    """R numbers its rows under no heading. With the last cells empty, that looks like an extra delimiter."""
+    counts = labels == [str(number) for number in range(1, len(labels) + 1)]
+    are_numbers = counts or (header.first_is_quoted and all(map(str.isdecimal, labels)))
+    return are_numbers and not _COUNTER.fullmatch(header.names[0])
 
 
 def _grid(header: Header, body: str) -> tuple[Indices, Indices, np.ndarray]:

@@ -89,6 +89,15 @@ def _header(path: Path, text: str, columns: Sequence[str]) -> Header:
 
     if (header := find_header(path, text, fit)) is None:
         raise ValueError(f"{path} holds no table")
+    # R's write.table gives its row names no heading.
+    first = header.first
+    if (
+        header.first_is_quoted
+        and len(first) == len(header.names) + 1
+        and first[0] == "1"
+        and first[-1].strip()
+    ):
+        header = replace(header, names=["", *header.names])
     present = set(map(_key, header.names))
     if missing := [column for column in columns if _key(column) not in present]:
         raise ValueError(f"{path} has no column {missing[0]!r}; {suggestion(missing[0], header.names)}")

@@ -49,11 +49,16 @@ def _mathml(latex: str, options: dict[str, Any]) -> str:
 
     # The converter knows aligned rows by another name, and would set \sim as a letter, with no space.
     latex = re.sub(r"\\sim(?![a-z])", r"\\thicksim", latex.replace("{aligned}", "{align*}"))
+    # Nor does it leave a space between a function's name and a bare argument.
+    latex = re.sub(r"\\(log|exp|sin|cos|tanh?) +(?![(\[_^]|\\left)", r"\\\1\\,", latex)
     math = convert_to_element(latex, display="block" if options["display_mode"] else "inline")
     # A stored result may hold any formula, and the converter's own text would let its tags and links through.
     for node in math.iter():
         node.text = node.text and html.unescape(node.text)
         node.attrib = {key: value for key, value in node.items() if key not in ("href", "style", "class")}
+    for power in math.iter("msup"):
+        if power[-1].text == "′":  # The glyph is raised already.
+            power.tag = "mrow"
     return tostring(math, "unicode", short_empty_elements=False)
 
 

@@ -82,6 +82,11 @@ def test_formulas_become_mathml_in_the_page_and_stay_latex_in_markdown():
     assert source in page.markdown()
 
 
+def test_functions_and_primes_are_set_as_latex_sets_them():
+    tags = Parsed(Page("t", [Markdown(r"$\log p(x') + \exp (x^2)$")]).html()).tags
+    assert (tags.count("mspace"), tags.count("msup")) == (1, 1)
+
+
 def test_code_is_highlighted_and_keeps_its_text():
     code = 'if a < b:\n    print("</pre>$x$")'
     html = Page("t", [Code(code, "python"), Code(code, "no-such-language")]).html()

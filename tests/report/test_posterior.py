@@ -36,6 +36,12 @@ def test_intervals_and_densities_are_those_of_each_side():
     )
 
 
+def test_a_heavy_tail_does_not_squeeze_the_histogram_into_a_few_bins():
+    exact = truepost.Independent({"c": stats.cauchy()})
+    (density,) = truepost.check(exact.sample((4, 250), seed=1), exact).estimates.densities
+    assert np.diff(density.edges).max() < 1  # The central 99% would need bins 3 wide.
+
+
 def test_the_intervals_of_weighted_draws_are_weighted():
     x = 2 * stats.norm.ppf((np.random.default_rng(1).permutation(4000) + 0.5) / 4000).reshape(4, 1000)
     result = truepost.check(x, truepost.Gaussian(0.0, 1.0), log_weights=x**2 / 8 - x**2 / 2)

@@ -64,6 +64,8 @@ def test_several_passes_open_with_one_table_and_say_what_they_cover():
     assert "Tested in a, c: means.\n" in opening
     assert "Tested in b: means. Not tested: sd, which the draws lack; tails." in opening
     assert "agree with" not in opening
+    namesakes = [replace(result, name="a") for result in results]
+    assert "Tested in a (1), a (3): means." in report_page(namesakes, None).markdown()
 
 
 def test_only_results_are_reported(tmp_path):

@@ -221,6 +221,8 @@ def _name_some(ax: Axes, x: np.ndarray, names: Sequence[str]) -> None:
     texts = [label(name, 14) for name in names]
     characters = 14 * ax.bbox.width / ax.figure.dpi
     step = math.ceil(len(texts) * (max(map(len, texts)) + 3) / characters)
+    if step > 12:  # Whole years, of months or of quarters.
+        step = 12 * math.ceil(step / 12)
     set_ticks(ax.xaxis, x[::step], texts[::step])
 
 
@@ -251,6 +253,9 @@ def _draw_intervals(ax: Axes, x: Array, exact: Array, sampled: Array, words: str
     ):
         ax.vlines(at, *ends, color=colour, lw=min(1.2, 60 / len(x)))
         ax.plot(at, mean, "o", ms=3.2 if len(x) <= 40 else 2, mew=0, color=colour, label=name + words)
+    if len(x) == 1:
+        set_ticks(ax.xaxis, x, [f"{x[0]:g}"])
+        ax.margins(x=2)
 
 
 def _band(mean: Array, sd: Array, interval: Array | None) -> Array:

@@ -31,6 +31,7 @@ _READERS = {"results": "read_results", "rows": "read_comparison", "power": "read
 class StoredResult(Result):
     """A result as plain data. It holds the model's summary, and not the model or the draws."""
 
+    parts: tuple["StoredResult", ...] = ()
     stored_model: ModelSummary | None = None
     stored_estimates: Estimates | None = None
     stored_versions: dict[str, str] = field(default_factory=dict)

@@ -87,7 +87,7 @@ def drawn(result: Result) -> StoredResult:
 
 def report_page(results: Sequence[Result], command: str | None) -> Page:
     """Every verdict first. Then a section for each result."""
-    shown = [each for result in map(drawn, results) for each in (result, *map(drawn, result.parts))]
+    shown = [each for result in map(drawn, results) for each in (result, *result.parts)]
     # An audit of a sampler has no section of its own, but one for each of its parts.
     audits, leaves = [r for r in shown if r.parts], [r for r in shown if r.section or not r.parts]
     several, sections = len(shown) > 1, []

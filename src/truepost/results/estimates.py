@@ -87,7 +87,7 @@ def estimate(sides: Sides, shown_elsewhere: Collection[str] = ()) -> Estimates:
 
 
 def _density(sides: Sides, index: int) -> Density:
-    """The bins cover the central 99% of both, and the draws beyond them count in the scale."""
+    """The bins cover the central 99% of both, or less of a heavy tail. Draws beyond count in the scale."""
     draws = sides.draws(np.array([index]), MAX_DRAWS)[:, 0]
     try:
         x, exact = sides.exact.marginal_density(int(sides.in_exact(np.array(index))))
@@ -95,9 +95,12 @@ def _density(sides: Sides, index: int) -> Density:
         x = exact = np.zeros(0)
     known = np.isfinite(x) & np.isfinite(exact)
     x, exact = x[known], exact[known]
-    ends = np.quantile(draws, [0.005, 0.995])
+    levels = [0.005, 0.25, 0.75, 0.995]
+    quantiles = [np.quantile(draws, levels)]
     if len(x) > 1:
         mass = np.cumsum(exact * np.gradient(x))
-        ends = np.r_[ends, np.interp([0.005, 0.995], mass / mass[-1], x)]
-    edges = np.unique(np.linspace(ends.min(), ends.max(), _BINS + 1))
+        quantiles.append(np.interp(levels, mass / mass[-1], x))
+    low, first, third, high = np.transpose(quantiles)
+    low, high = np.maximum(low, first - 4 * (third - first)), np.minimum(high, third + 4 * (third - first))
+    edges = np.unique(np.linspace(low.min(), high.max(), _BINS + 1))
     return Density(index, x, exact, edges, np.histogram(draws, edges)[0] / len(draws) / np.diff(edges))

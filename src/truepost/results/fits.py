@@ -145,7 +145,7 @@ def _regression_fits(model: Regression, moments: Moments, sides: Sides) -> tuple
     notes = [f"{len(points)} of {len(observed):,} observations, evenly spread"] * (
         len(points) < len(observed)
     )
-    notes += [f"the intervals of {len(rows)} fitted values"] * (not is_line and len(rows) < len(points))
+    notes += [f"an interval for {len(rows)} of the fitted values"] * (len(rows) < len(np.unique(data_x)))
     return [panel], f"Shown: {'; '.join(notes)}." * bool(notes)
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from truepost.errors import NotExactError
 from truepost.exact.hyperparameters.density import ConditionalGaussian, batches
 from truepost.exact.methods import solve_known
+from truepost.exact.trajectory.forecast import at_steps
+from truepost.exact.trajectory.links import LinkProducts
 from truepost.exact.trajectory.posterior import TrajectoryPosterior
 from truepost.kernels import batched_smoother
 from truepost.kernels.batched_smoother import Conditionals, ScaledModel
@@ -19,6 +21,8 @@ from truepost.posterior.base import white_logpdf
 
 # The batched smoother takes at most this many values side by side, so that its work stays in the cache.
 MAX_LANES = 128
+# About how many numbers a batch of chains may hold. Fewer would leave a long series too few lanes.
+CHAIN_ENTRIES = 8_000_000
 # The sd that stands for none. Rotations are not harmed by rows of such unlike sizes.
 NO_NOISE = 1e-60
 # A term's share of a variance or a covariance below this is rounding.
@@ -36,14 +40,15 @@ class TrajectoryConditional(ConditionalGaussian):
         self._scaled, self._q_variances, self._r_variances = _scaled(model, typical)
         self._steps, self._n = len(model.y), len(model.initial_mean)
         self._size = self._steps * self._n
-        self._stack_index = np.arange(self._steps).clip(max=len(self._scaled.G) - 1)
+        self._stack_index = np.arange(self._steps).clip(max=len(self._scaled.motion) - 1)
         # What no sd changes is taken from one plain solve, such as the entries that the model fixes.
         self._example = self.at(typical)
-        self._is_fixed = self._example.flat_sd.reshape(self._steps, self._n) == 0
+        self._is_fixed = self._example.flat_sd == 0
+        self._patterns = batched_smoother.patterns(self._scaled, self._is_fixed.reshape(self._steps, self._n))
         _, self._example_chain = next(self._chains(typical[None]))
-        # (T, n): the entries of w that move a state. An observation without noise takes one away.
-        pivots = np.einsum("kii->ki", self._example_chain.R[..., 0])
-        self._is_noisy = self._scaled.is_noisy[self._stack_index] & (pivots < NO_NOISE**-0.5)
+        # The entries of w that move a state. An observation without noise takes one away.
+        R, self._is_noisy = self._example_chain.R, self._scaled.is_noisy[self._stack_index].ravel()
+        self._is_noisy[self._is_noisy] = R.values[R.starts[:-1][self._is_noisy], 0] < NO_NOISE**-0.5
         if self._is_noisy.sum() != self._example.rank:
             raise NotExactError("the two solvers differ on the posterior's rank")
 
@@ -58,48 +63,47 @@ class TrajectoryConditional(ConditionalGaussian):
         logs, (means, sds) = np.empty(len(values)), np.empty((2, len(values), self._size))
         for part, chain in self._chains(values):
             logs[part] = chain.log_evidence
-            means[part] = batched_smoother.states(chain, np.zeros_like(chain.c)).reshape(self._size, -1).T
-            variances = np.einsum("kiil->lki", batched_smoother.step_covs(chain))
-            sds[part] = np.sqrt(variances).reshape(-1, self._size)
+            means[part] = batched_smoother.states(chain).T
+            sds[part] = np.sqrt(batched_smoother.covariances(chain, np.empty(0, np.intp))[0].T)
         return logs, means, sds
 
     def step_moments(self, values: Array, steps: Indices) -> Iterator[tuple[slice, Array, Array]]:
         """The states' means, (K, steps, n), and covariances at some steps, a batch at a time."""
-        for part, chain in self._chains(values):
-            moments = (
-                batched_smoother.states(chain, np.zeros_like(chain.c)),
-                batched_smoother.step_covs(chain),
+        distinct, places = np.unique(steps, return_inverse=True)
+        for part, chain in self._chains(values, len(steps) * self._n**2):
+            means = batched_smoother.states(chain).T.reshape(-1, self._steps, self._n)
+            yield (
+                part,
+                means[:, steps],
+                np.moveaxis(batched_smoother.covariances(chain, distinct)[1], -1, 0)[:, places],
             )
-            means, covs = (np.moveaxis(moment[steps], -1, 0) for moment in moments)
-            yield part, means, covs
 
     def mean_cov(self, values: Array, weights: Array) -> Array:
         """Cov(x[k], x[j]) = F[k] Cov(x[k-1], x[j]), for j < k."""
         n, lower = self._n, np.zeros((self._size, self._size))
-        for part, chain in self._chains(values):
-            P, with_past = batched_smoother.step_covs(chain), np.empty((n, 0, chain.c.shape[-1]))
+        for part, chain in self._chains(values, 3 * self._size * n):
+            P = np.moveaxis(batched_smoother.covariances(chain, np.arange(self._steps))[1], -1, 1)
+            F, with_past = self._links(chain), np.empty((P.shape[1], n, 0))
             for k in range(self._steps):
-                with_past = np.concatenate([np.einsum("ijl,jpl->ipl", chain.F[k], with_past), P[k]], axis=1)
-                lower[k * n : (k + 1) * n, : (k + 1) * n] += with_past @ weights[part]
+                with_past = np.concatenate([F[k] @ with_past, P[k]], axis=2)
+                lower[k * n : (k + 1) * n, : (k + 1) * n] += np.tensordot(weights[part], with_past, 1)
         return np.tril(lower) + np.tril(lower, -1).T
 
     def mean_pair_cov(self, values: Array, weights: Array, first: Indices, second: Indices) -> Array:
-        """The same recursion, in strides of 1, 2, 4, … steps: those that make up each pair's lag."""
-        (early, column), (late, row) = (
-            np.divmod(f(first, second), self._n) for f in (np.minimum, np.maximum)
-        )
-        lag, cov = late - early, np.zeros(len(first))
-        for part, chain in self._chains(values, len(first) * self._n**2):
-            moved, strides, stride = batched_smoother.step_covs(chain)[early, :, column], chain.F[1:], 1
-            while stride <= lag.max():
-                chosen = np.flatnonzero(lag & stride)
-                start = early[chosen] + lag[chosen] % stride
-                moved[chosen] = np.einsum("pijl,pjl->pil", strides[start], moved[chosen])
-                strides, stride = (
-                    np.einsum("kijl,kjml->kiml", strides[stride:], strides[:-stride]),
-                    2 * stride,
-                )
-            cov += moved[np.arange(len(lag)), row] @ weights[part]
+        """The same for single entries."""
+        n, cov = self._n, np.zeros(len(first))
+        (early, column), (late, row) = (np.divmod(f(first, second), n) for f in (np.minimum, np.maximum))
+        (steps, places), apart = np.unique(early, return_inverse=True), early < late
+        for part, chain in self._chains(
+            values, len(first) * n + apart.any() * (self._size + apart.sum() * n) * n
+        ):
+            left = batched_smoother.covariances(chain, steps)[1][places, :, column].mT
+            found = left[np.arange(len(row)), :, row]
+            if apart.any():
+                right = np.eye(n)[row[apart], None].repeat(left.shape[1], 1)
+                links = LinkProducts(self._links(chain)[1:])
+                found[apart] = links.between(early[apart], late[apart], left[apart], right)
+            cov += found @ weights[part]
         return cov
 
     def whiten(self, values: Array, flat: Array, out: Array) -> None:
@@ -112,7 +116,7 @@ class TrajectoryConditional(ConditionalGaussian):
         for part, chain in self._chains(values):
             w = np.zeros_like(chain.c)
             w[self._is_noisy] = white[part].T
-            out[part] = batched_smoother.states(chain, w).reshape(self._size, -1).T
+            out[part] = batched_smoother.states(chain, w).T
 
     def logpdf(self, values: Array, flat: Array) -> Array:
         example = self._example
@@ -124,26 +128,41 @@ class TrajectoryConditional(ConditionalGaussian):
 
     def _white(self, chain: Conditionals, flat: Array) -> Array:
         """w[k] = R[k] q[k]⁻¹ G[k]⁺ (x[k] - F[k] x[k-1] - c[k])"""
-        x = np.ascontiguousarray(flat.T).reshape(chain.c.shape)
-        noise = x - chain.c
-        noise[1:] -= np.einsum("kijl,kjl->kil", chain.F[1:], x[:-1])
-        e = self._G_inverses.mT @ noise / chain.q[self._stack_index]
-        return np.einsum("kijl,kjl->kil", chain.R, e)[self._is_noisy].T
+        x, expected, white = np.ascontiguousarray(flat.T), chain.c.copy(), np.zeros(chain.c.shape)
+        batched_smoother.add_product(chain.F, x, expected)
+        e = (
+            self._G_inverses.mT
+            @ (x - expected).reshape(self._steps, self._n, -1)
+            / chain.q[self._stack_index]
+        )
+        batched_smoother.add_product(chain.R, e.reshape(x.shape), white)
+        return white[self._is_noisy].T
 
     def _log_det(self, chain: Conditionals) -> Array:
-        """Of the map from x to w, but for a term that no sd changes."""
-        return np.log((np.einsum("kiil->kil", chain.R) / chain.q[self._stack_index])[self._is_noisy]).sum(0)
+        """Of the map from x to w, but for a term that no sd changes. A row of R starts at its diagonal."""
+        pivots, q = chain.R.values[chain.R.starts[:-1][self._is_noisy]], chain.q[self._stack_index]
+        return np.log(pivots / q.reshape(chain.c.shape)[self._is_noisy]).sum(0)
+
+    def _links(self, chain: Conditionals) -> Array:
+        """F as dense matrices, (T, K, n, n)."""
+        (starts, columns, values), n = chain.F, self._n
+        F, rows = (
+            np.zeros((self._steps, values.shape[1], n, n)),
+            np.arange(self._size).repeat(np.diff(starts)),
+        )
+        F[rows // n, :, rows % n, columns % n] = values
+        return F
 
     @cached_property
     def _G_inverses(self) -> Array:
-        return factor_inverse(self._scaled.G)[self._stack_index]
+        return factor_inverse(self._scaled.motion[:, : self._n, : self._n].mT)[self._stack_index]
 
     def _chains(self, values: Array, more_entries: int = 0) -> Iterator[tuple[slice, Conditionals]]:
         """A batch at a time, where the caller holds `more_entries` for each value."""
-        for part in batches(len(values), self._size * self._n + more_entries, MAX_LANES):
-            chain, fixed = batched_smoother.chain(self._scaled, *self._sds(values[part])), self._is_fixed
-            chain.F[fixed] = chain.B[fixed] = 0.0
-            chain.c[fixed] = self._example.flat_mean[fixed.ravel(), None]
+        entries = sum(len(columns) for _, columns in self._patterns) + self._size + more_entries
+        for part in batches(len(values), entries, MAX_LANES, CHAIN_ENTRIES):
+            chain = batched_smoother.chain(self._scaled, *self._sds(values[part]), self._patterns)
+            chain.c[self._is_fixed] = self._example.flat_mean[self._is_fixed, None]
             yield part, chain
 
     def _sds(self, values: Array) -> tuple[Array, Array]:
@@ -191,9 +210,13 @@ def _scaled(model: Trajectory, typical: Array) -> tuple[ScaledModel, Array, Arra
     start = np.eye(n) if model.initial_cov is None else cholesky_factor(model.initial_cov)
     A, u = np.concatenate([np.zeros((1, n, n)), A]), np.vstack([model.initial_mean, u])
     G, q = np.concatenate([start[None], G]), np.concatenate([np.eye(1, 1 + len(sds)).repeat(n, 0)[None], q])
+    steps = np.arange(max(len(A), len(u), len(G)))
+    motion = np.zeros((len(steps), n + 1, 2 * n + 1))
+    A, u, G, q = (at_steps(stack, steps) for stack in (A, u, G, q))
+    motion[:, :n], motion[:, n, -1] = np.concatenate([G.mT, A, -u[..., None]], axis=2), 1
     # Copies give every model's arrays one type, since a kernel is compiled anew for each.
-    A, u, G, y, C = (np.array(a, order="C") for a in (A, u, G, y, C))
-    return ScaledModel(A, u, G, G.any(2), y, C, model.initial_cov is None), q, r
+    y, C = (np.array(a, order="C") for a in (y, C))
+    return ScaledModel(motion, G.any(2), y, C, model.initial_cov is None), q, r
 
 
 def _variances(

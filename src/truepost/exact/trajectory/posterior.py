@@ -13,6 +13,7 @@ from truepost.exact.trajectory.answer import Answer, Chain
 from truepost.exact.trajectory.fast import StateSpace
 from truepost.exact.trajectory.forecast import Outputs, forecast
 from truepost.exact.trajectory.lifted import Lifted, lift
+from truepost.exact.trajectory.links import LinkProducts
 from truepost.exact.trajectory.refinement import refined
 from truepost.exact.trajectory.whitening import Whitening
 from truepost.layout import Array, Indices, Layout
@@ -178,19 +179,11 @@ class TrajectoryPosterior(GaussianPosterior):
         start, stop = early // n, late // n
         left = L[start, :, early % n, None]
         right = U[stop].mT @ (U[stop] @ L[stop, :, late % n, None])
-        for F in self._link_products[: int((stop - start).max()).bit_length()]:
-            first, last = (start < stop) & (start % 2 == 1), (start < stop) & (stop % 2 == 1)
-            left[first], right[last] = F[start[first]] @ left[first], F[stop[last] - 1].mT @ right[last]
-            start, stop = (start + 1) // 2, stop // 2
-        return (left * right).sum((1, 2))
+        return self._links.between(start, stop, left[..., 0], right[..., 0])
 
     @cached_property
-    def _link_products(self) -> list[Array]:
-        """The matrices F, then their products in pairs, then in fours, and so on."""
-        levels = [self._chain.F[:-1]]
-        while len(levels[-1]) > 1:
-            levels.append(levels[-1][1::2] @ levels[-1][:-1:2])
-        return levels
+    def _links(self) -> LinkProducts:
+        return LinkProducts(self._chain.F[:-1])
 
     def _dense_cov(self) -> Array:
         (steps, n), U, F, L = self._mean.shape, self._chain.U, self._chain.F, self._chain.L

@@ -1,11 +1,10 @@
 """Times the whole of `truepost.check` beside ArviZ's MCSE of the means and sds. Prints a Markdown table."""
 
-import time
-import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 from arviz_stats.base import array_stats
+from measuring import peak_megabytes, seconds
 
 import truepost
 
@@ -18,23 +17,6 @@ def tracking(steps):
     return truepost.solve(replace(model, y=np.resize(model.y, (steps, 2)), time=None))
 
 
-def seconds(call, repeats):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
-
-
 def arviz_mcse(x):
     return [array_stats.mcse(x, chain_axis=0, draw_axis=1, method=method) for method in ("mean", "sd")]
 
@@ -43,10 +25,10 @@ def row(steps, length):
     exact = tracking(steps)
     x = exact.sample((4, length), seed=1)["x"]
     ours = seconds(lambda: truepost.check(x, exact), 5)
-    peak = peak_bytes(lambda: truepost.check(x, exact))
+    peak = peak_megabytes(lambda: truepost.check(x, exact))
     theirs = seconds(lambda: arviz_mcse(x), 3 if x.size < 10**7 else 1)
     cells = [f"{4 * steps:,}", f"4 x {length:,}", f"{ours:.3f} s", f"{theirs:.2f} s", f"{theirs / ours:.0f}x"]
-    return "| " + " | ".join([*cells, f"{peak / 1e6:.0f} MB", f"{x.nbytes / 1e6:.0f} MB"]) + " |"
+    return "| " + " | ".join([*cells, f"{peak:.0f} MB", f"{x.nbytes / 1e6:.0f} MB"]) + " |"
 
 
 if __name__ == "__main__":

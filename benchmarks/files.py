@@ -1,8 +1,6 @@
 """Times the file readers, beside the bare readers of pandas and NumPy, and the report. Prints Markdown."""
 
 import tempfile
-import time
-import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -10,6 +8,7 @@ from pathlib import Path
 import arviz as az
 import numpy as np
 import pandas as pd
+from measuring import peak_megabytes, seconds
 
 import truepost
 
@@ -76,24 +75,6 @@ def cases(folder: Path) -> Iterator[Case]:
     for make, size in ((table_case, 20_000), (draws_case, 50), *binary, (report_case, 200)):
         yield make(folder, size)
         yield make(folder, 10 * size)
-
-
-def seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def peak_megabytes(work: Callable[[], object]) -> float:
-    """Of Python and NumPy; Arrow's own buffers are not traced."""
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
 
 
 def main() -> None:

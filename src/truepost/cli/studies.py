@@ -52,7 +52,7 @@ def power(arguments: Namespace) -> Printout:
 
 
 def lessons(arguments: Namespace) -> Printout:
-    """Run the lessons on conjugacy against sampling, and render them as pages."""
+    """Run the lessons on conjugacy against sampling, and write them as pages and Jupyter notebooks."""
     from truepost.lessons import render_lessons
 
     page = render_lessons(arguments.out, arguments.names or None)

@@ -1,66 +1,64 @@
-"""Runs a notebook in the percent format, and makes a page of its cells and of what they show.
+"""Writes a lesson as a Jupyter notebook, with its solutions folded, and never over a student's work."""
 
-A cell shows what it would in Jupyter: what it prints, a DataFrame on its last line, and its figures.
-"""
-
-import ast
-import io
-import re
-import sys
+import hashlib
+import itertools
+import json
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-from matplotlib import pyplot
+from truepost.lessons.sources import Cell, cells
+from truepost.markup import Folded, Markdown
 
-from truepost.lessons.sources import title_of
-from truepost.markup import Code, Element, Markdown, Paragraph, TextTable
-from truepost.report.canvas import PANEL, image, style
-from truepost.report.folder import write_page
-from truepost.report.page import Figure, Page
+_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
-def cells(source: Path) -> Iterator[tuple[bool, str, int]]:
-    """Whether each cell is prose, its text, and the number of lines above it."""
-    text = source.read_text(encoding="utf-8")
-    for cell in re.finditer(r"^# %%( \[markdown\])?\n(.*?)(?=^# %%|\Z)", text, re.MULTILINE | re.DOTALL):
-        body = re.sub(r"(?m)^# ?", "", cell[2]) if cell[1] else cell[2]
-        yield bool(cell[1]), body.rstrip(), text.count("\n", 0, cell.start(2))
+def write_notebook(source: Path, folder: Path) -> Path:
+    """The notebook takes the folder's name, with a number where that file has been edited or run."""
+    entries = [
+        {"id": f"cell-{number}", **entry}
+        for number, entry in enumerate(entry for cell in cells(source) for entry in _entries(cell))
+    ]
+    metadata = {"kernelspec": _KERNEL, "language_info": {"name": "python"}, "truepost": _digest(entries)}
+    notebook = {"cells": entries, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+    paths = (folder / f"{folder.name}{f'-{n}' if n > 1 else ''}.ipynb" for n in itertools.count(1))
+    path = next(path for path in paths if _is_replaceable(path))
+    folder.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(notebook, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    return path
 
 
-def run_notebook(source: Path) -> Page:
-    title, namespace = title_of(source), {"__name__": "__main__"}
-    elements: list[Element] = []
-    with style():
-        pyplot.switch_backend("agg")
-        pyplot.rcParams["figure.figsize"] = PANEL
-        for is_prose, text, lines_above in cells(source):
-            if is_prose:
-                elements.append(Markdown(text.removeprefix(f"# {title}")))
-            else:
-                tree = ast.increment_lineno(ast.parse(text), lines_above)
-                elements += [Code(text, "python"), *_outputs(tree, str(source), namespace)]
-    return Page(title, elements)
+def _entries(cell: Cell) -> Iterator[dict[str, Any]]:
+    """A solution is prose and then code. An empty cell for the student's own answer comes before it."""
+    if not cell.is_solution:
+        yield _prose(cell.text) if cell.is_prose else _code(cell.text)
+    elif cell.is_prose:
+        yield _code("# Your answer")
+        yield _prose(Folded("Solution", [Markdown(cell.text)]).markdown())
+    else:
+        # Jupyter shows the first line of a folded cell.
+        text = f"# The solution's code\n{cell.text}"
+        yield _code(text, tags=["solution"], jupyter={"source_hidden": True})
 
 
-def _outputs(cell: ast.Module, file: str, namespace: dict[str, Any]) -> Iterator[Element]:
-    *body, last = cell.body
-    value = None
-    with redirect_stdout(io.StringIO()) as printed:
-        exec(compile(ast.Module(body, []), file, "exec"), namespace)
-        if isinstance(last, ast.Expr):
-            value = eval(compile(ast.Expression(last.value), file, "eval"), namespace)
-        else:
-            exec(compile(ast.Module([last], []), file, "exec"), namespace)
-    yield from map(Paragraph, printed.getvalue().splitlines())
-    if isinstance(value, pd.DataFrame):
-        yield TextTable(["", *value.columns], list(value.itertuples()))
-    if figures := [pyplot.figure(number) for number in pyplot.get_fignums()]:
-        yield Figure([image(str(figure.get_label()), figure) for figure in figures])
-        pyplot.close("all")
+def _prose(text: str) -> dict[str, Any]:
+    return {"cell_type": "markdown", "metadata": {}, "source": text.splitlines(keepends=True)}
 
 
-if __name__ == "__main__":
-    write_page(run_notebook(Path(sys.argv[1])), sys.argv[2])
+def _code(text: str, **metadata: Any) -> dict[str, Any]:
+    return _prose(text) | {"cell_type": "code", "metadata": metadata, "execution_count": None, "outputs": []}
+
+
+def _digest(entries: object) -> str:
+    return hashlib.sha256(json.dumps(entries, sort_keys=True).encode()).hexdigest()
+
+
+def _is_replaceable(path: Path) -> bool:
+    """Whether the name is free, or holds a notebook whose cells are as truepost wrote them."""
+    if path.is_symlink():
+        return False
+    try:
+        notebook = json.loads(path.read_bytes())
+        return bool(notebook["metadata"]["truepost"] == _digest(notebook["cells"]))
+    except (OSError, ValueError, LookupError, TypeError):
+        return not path.exists()

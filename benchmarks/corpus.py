@@ -1,6 +1,8 @@
 """Solves models that other people fit, holds each against independent answers, and writes reports/corpus.
 
     python benchmarks/corpus.py                 # times every model, and writes the report
+    python benchmarks/corpus.py --only MODEL    # times some, and writes nothing
+    python benchmarks/corpus.py --whole-runs    # lets nutpie finish on every model, which is slow
     python benchmarks/corpus.py --independent   # the slow comparisons; goes on where it stopped
 
 The models lie beside the checkout, in ../shared/corpus. Some need patsy, Bambi, pymc-extras and statsmodels.
@@ -11,6 +13,7 @@ import json
 import runpy
 import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +32,8 @@ STORED = FOLDER / "independent.json"
 # The points an axis of the plain grid, by the number of hyperparameters.
 GRID_POINTS = {1: 400, 2: 120, 3: 44, 4: 30}
 DENSITY_DRAWS, NUTS_DRAWS, SEEDS, ALPHA = 10, 1000, 4, 0.01
+# In seconds: a run that sets no goal, and the goal beside such a run for up to two hyperparameters.
+SHORT_RUN, SHORT_GOAL = 0.5, 1.0
 
 INTRODUCTION = f"""# The corpus
 
@@ -37,6 +42,11 @@ pymc-extras, posteriordb and the textbooks. `python benchmarks/corpus.py` wrote 
 
 - **k** is the number of hyperparameters that are integrated numerically, and **error** is `exact.error`.
 - **solve** and **check** are seconds on one thread, with compiled kernels. The check is of 4 x 1,000 draws.
+- **nutpie** is the seconds that its 4 x {NUTS_DRAWS:,} draws take on one thread, with tuning and without
+  compilation. It is stopped at twice truepost's time. It is not run where truepost takes under
+  {SHORT_RUN} s, which meets the goal whatever nutpie takes.
+- **goal** is that solve plus check take less than nutpie, where that takes over {SHORT_RUN} s, and otherwise
+  under {SHORT_GOAL:g} s with up to two hyperparameters. It is missed on {{missed}} of the {{solved}}.
 - **density** is the largest gap between `exact.logpdf` plus the log evidence and PyMC's own log density, at
   {DENSITY_DRAWS} exact draws. Under a flat prior it is the gaps' range. It tests all but the integral.
 - **grid** tests the integration. It is the largest distance of any mean or sd, in sds, or of the log
@@ -45,8 +55,8 @@ pymc-extras, posteriordb and the textbooks. `python benchmarks/corpus.py` wrote 
   errors, and then the run's divergences. Where those are many, the run is no standard.
 - **own draws** counts the failures in {SEEDS} checks of exact draws, at an `alpha` of {ALPHA}.
 
-| model | k | error | solve | check | density | grid | NUTS | own draws |
-|---|--:|--:|--:|--:|--:|--:|--:|--:|
+| model | k | error | solve | check | nutpie | goal | density | grid | NUTS | own draws |
+|---|--:|--:|--:|--:|--:|---|--:|--:|--:|--:|
 """
 
 
@@ -125,11 +135,42 @@ def timed(function, *arguments):
     return function(*arguments), time.perf_counter() - start
 
 
-def row(name, model, stored):
+def nuts_seconds(model, patience):
+    """With its default settings, and infinite if it outlasts `patience`."""
+    compiled = nutpie.compile_pymc_model(model)
+    start = time.perf_counter()
+    run = nutpie.sample(
+        compiled, draws=NUTS_DRAWS, chains=4, cores=1, seed=1, progress_bar=False, blocking=False
+    )
+    with suppress(TimeoutError):
+        run.wait(timeout=patience)
+        return time.perf_counter() - start
+    run.cancel()
+    return np.inf
+
+
+def against_nuts(model, k, ours, whole_runs):
+    """nutpie's seconds, and whether the goal is met."""
+    if ours < SHORT_RUN and not whole_runs:
+        return "", "met"
+    theirs = nuts_seconds(model, None if whole_runs else 2 * ours)
+    goal = theirs if theirs > SHORT_RUN else SHORT_GOAL
+    verdict = "none" if theirs <= SHORT_RUN and k > 2 else "met" if ours < goal else "MISSED"
+    return f"{theirs:.2f}" if theirs < np.inf else f"> {2 * ours:.2f}", verdict
+
+
+def solved_and_checked(model):
     exact, solving = timed(truepost.solve, model)
-    _, checking = timed(truepost.check, exact.sample((4, 1000), seed=1), exact)
-    cells = [name, len(exact.hyperparameters) if isinstance(exact, Mixture) else 0, f"{exact.error:.0e}"]
-    cells += [f"{solving:.2f}", f"{checking:.2f}"]
+    return exact, solving, timed(truepost.check, exact.sample((4, 1000), seed=1), exact)[1]
+
+
+def row(name, model, stored, whole_runs):
+    exact, solving, checking = solved_and_checked(model)
+    if SHORT_RUN < solving + checking < 4:  # Part of that may be the first use of a library or a kernel.
+        exact, solving, checking = solved_and_checked(model)
+    k = len(exact.hyperparameters) if isinstance(exact, Mixture) else 0
+    cells = [name, k, f"{exact.error:.0e}", f"{solving:.2f}", f"{checking:.2f}"]
+    cells += against_nuts(model, k, solving + checking, whole_runs)
     cells += [f"{stored[key]:.0e}" if key in stored else "" for key in ("density", "grid")]
     cells += [
         "{distance:.1f} of {means} means; {divergences}".format(**stored["NUTS"]) if "NUTS" in stored else ""
@@ -138,16 +179,21 @@ def row(name, model, stored):
     return f"| {' | '.join(map(str, cells))} |"
 
 
-def write_report(models, stored):
-    row("", models["pdb_rats"](), {})  # loads the kernels
+def timed_rows(models, stored, whole_runs):
+    print("| model | k | error | solve | check | nutpie | goal |")
     rows, refusals = [], []
     for name, build in models.items():
         try:
-            rows.append(row(name, build(), stored.get(name, {})))
-            print(rows[-1], flush=True)
+            rows.append(row(name, build(), stored.get(name, {}), whole_runs))
+            print(" | ".join(rows[-1].split(" | ")[:7]), "|", flush=True)
         except truepost.NotExactError as refusal:
             refusals.append(f"| {name} | {refusal} |")
-    table = INTRODUCTION.format(solved=len(rows), count=len(models)) + "\n".join(rows)
+    return rows, refusals
+
+
+def write_report(rows, refusals):
+    missed = sum("| MISSED |" in line for line in rows)
+    table = INTRODUCTION.format(solved=len(rows), count=len(rows + refusals), missed=missed) + "\n".join(rows)
     refused = "\n".join(["## Refused\n\n| model | why |\n|---|---|", *refusals])
     (FOLDER / "report.md").write_text(f"{table}\n\n{refused}\n")
 
@@ -170,14 +216,21 @@ def compare_all(models, stored):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--independent", nargs="*", metavar="MODEL", help="compare these models, or all")
-    chosen = parser.parse_args().independent
+    parser.add_argument("--only", nargs="+", metavar="MODEL", help="time these models, and write nothing")
+    parser.add_argument("--whole-runs", action="store_true", help="let nutpie finish on every model")
+    arguments = parser.parse_args()
     models = runpy.run_path(str(ROOT.parent / "shared" / "corpus" / "corpus.py"))["MODELS"]
     FOLDER.mkdir(exist_ok=True)
     stored = json.loads(STORED.read_text()) if STORED.exists() else {}
-    if chosen is None:
-        write_report(models, stored)
-    else:
-        compare_all({name: models[name] for name in chosen or models}, stored)
+    if arguments.independent is not None:
+        compare_all({name: models[name] for name in arguments.independent or models}, stored)
+        return
+    solved_and_checked(models["pdb_rats"]())  # loads the kernels
+    found = timed_rows(
+        {name: models[name] for name in arguments.only or models}, stored, arguments.whole_runs
+    )
+    if not arguments.only:
+        write_report(*found)
 
 
 if __name__ == "__main__":

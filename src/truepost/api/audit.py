@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from truepost.api.progress import progress_line
 from truepost.api.reruns import check_with_reruns
 from truepost.api.targets import target as to_target
 from truepost.api.targets import targets as target_names
@@ -21,6 +20,7 @@ from truepost.auditing.target import AuditTarget
 from truepost.auditing.verdict import judge
 from truepost.models.regression import Regression
 from truepost.models.trajectory import Trajectory
+from truepost.progress import progress_line
 from truepost.results import Coverage, Finding, Result, Run
 from truepost.sampling.methods import Sampler, compile_sampler, sampler_name
 from truepost.sampling.target import Request

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from truepost.api.check import check_pieces, require_rates
-from truepost.api.progress import progress_line
 from truepost.arrays import require_counts
 from truepost.checks.verdict import Criteria
 from truepost.io.output import SamplerOutput, read_output
 from truepost.posterior.base import Posterior
+from truepost.progress import progress_line
 from truepost.results import Finding, Result, Run, Verdict
 from truepost.sampling.limits import STATISTICS, longest_run, require_run_fits
 from truepost.sampling.target import Request, Runner

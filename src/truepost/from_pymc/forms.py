@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from truepost.accuracy import EPS
 from truepost.from_pymc import parametric, smoothness
 from truepost.from_pymc.parametric import Numbers, Parametric
 from truepost.kernels.double_double import DoubleDouble, sparse_product
@@ -15,7 +16,7 @@ from truepost.models.quadratic import take_rows
 
 MAX_COEFFICIENTS = 50_000_000
 # A coefficient that cancels to this share of its terms is zero. Its rounding would pass for information.
-CANCELLED = 8 * float(np.finfo(float).eps)
+CANCELLED = 8 * EPS
 MAY_HIDE = (
     "which may hide a hard bound, a step or a narrow mode from the search. "
     "Smooth, monotone functions are accepted, with any bounds put in the prior"

@@ -104,7 +104,7 @@ def states(chain: Conditionals, w: Array | None = None) -> Array:
 
 
 def covariances(chain: Conditionals, steps: Indices) -> tuple[Array, Array]:
-    """Every state's variance, (T n, lanes), and the covariances at some distinct steps, (steps, n, n, lanes)."""
+    """All variances, (T n, lanes), and the covariances at some distinct steps, (steps, n, n, lanes)."""
     (size, lanes), n = chain.c.shape, chain.q.shape[1]
     variances, covs, places = (
         np.empty((size, lanes)),

@@ -88,12 +88,14 @@ class Posterior(ABC):
 
     def flat_quantile(self, q: float) -> Array:
         """(D,): the value below which each entry's own distribution has the mass q, for 0 < q < 1."""
+        if type(self).flat_quantiles is not Posterior.flat_quantiles:
+            return self.flat_quantiles(np.array([q]), np.arange(self.layout.size))[0]
         if not self.is_gaussian:
             return np.full(self.layout.size, np.nan)
         return self.flat_mean + NormalDist().inv_cdf(q) * self.flat_sd
 
     def flat_quantiles(self, levels: Array, entries: Indices) -> Array:
-        """(levels, entries): the same at several levels, for only some flat entries."""
+        """(levels, entries): the same at several levels, for some flat entries. A subclass defines either."""
         return np.reshape(
             [self.flat_quantile(float(q))[entries] for q in levels], (len(levels), len(entries))
         )

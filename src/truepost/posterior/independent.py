@@ -55,8 +55,13 @@ class Independent(Posterior):
     def flat_sd(self) -> Array:
         return self.layout.flatten({name: frozen.std() for name, frozen in self.distributions.items()})
 
-    def flat_quantile(self, q: float) -> Array:
-        return self.layout.flatten({name: frozen.ppf(q) for name, frozen in self.distributions.items()})
+    def flat_quantiles(self, levels: Array, entries: Indices) -> Array:
+        found = np.empty((len(levels), len(entries)))
+        for name, place in self.layout.slices.items():
+            if (is_own := (place.start <= entries) & (entries < place.stop)).any():
+                ppf = _ppf_of(self.distributions[name], self.shapes[name], entries[is_own] - place.start)
+                found[:, is_own] = ppf(levels[:, None])
+        return found
 
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         unrelated = np.where(np.isfinite(self.flat_mean[first] * self.flat_mean[second]), 0.0, np.nan)
@@ -84,6 +89,16 @@ def _shape(name: str, frozen: Any) -> tuple[int, ...]:
     if not np.isfinite(median).all() or not median.size:
         raise ValueError(f"{name}: these are not valid parameters of scipy.stats.{frozen.dist.name}")
     return median.shape
+
+
+def _ppf_of(frozen: Any, shape: tuple[int, ...], offsets: Indices) -> Callable[[Array], Array]:
+    """The quantile function of some of a distribution's entries."""
+
+    def chosen(parameter: Any) -> Array:
+        return np.broadcast_to(parameter, shape).flat[offsets]
+
+    keywords = {key: chosen(value) for key, value in frozen.kwds.items()}
+    return lambda q: frozen.dist.ppf(q, *map(chosen, frozen.args), **keywords)
 
 
 def require_resolved(name: str, frozen: Any) -> None:

@@ -145,9 +145,6 @@ class Mixture(Posterior):
             cov[in_x] += self.density.conditional.mean_pair_cov(*nodes, first[in_x] - k, second[in_x] - k)
         return cov
 
-    def flat_quantile(self, q: float) -> Array:
-        return self.flat_quantiles(np.array([q]), np.arange(self.layout.size))[0]
-
     def flat_quantiles(self, levels: Array, entries: Indices) -> Array:
         found, is_left = np.tile(self.flat_mean[entries], (len(levels), 1)), self.flat_sd[entries] > 0
         if np.isin(entries, self.s_indices).any():
@@ -292,9 +289,6 @@ class EntrywiseMarginal(Posterior):
     @property
     def log_evidence(self) -> float | None:
         return self._joint.log_evidence
-
-    def flat_quantile(self, q: float) -> Array:
-        return self._joint.flat_quantiles(np.array([q]), self._indices)[0]
 
     def flat_quantiles(self, levels: Array, entries: Indices) -> Array:
         return self._joint.flat_quantiles(levels, self._indices[entries])

@@ -14,6 +14,7 @@ from itertools import combinations, product
 
 import numpy as np
 
+from truepost.accuracy import EPS
 from truepost.errors import NotExactError
 from truepost.exact.hyperparameters.density import MarginalDensity, distinct_rows
 from truepost.layout import Array, Indices
@@ -285,7 +286,7 @@ def refuse_perfect_fit(density: MarginalDensity, mode: Mode) -> None:
     if not (shrunk := mode.point < density.typical - RANGE / 2).any():
         return
     _, (mean,), (sd,) = density.with_moments(mode.point[None])
-    if ((sd > 0) & (sd < 16 * np.finfo(float).eps * np.abs(mean))).any():
+    if ((sd > 0) & (sd < 16 * EPS * np.abs(mean))).any():
         raise _improper(density, np.where(shrunk, -1.0, 0.0))
 
 

@@ -12,10 +12,8 @@ The error has two parts, and both come from points that the fit never saw. For t
 For the moments, it is twice the greatest distance between three rules that are scrambled independently.
 """
 
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -31,6 +29,7 @@ from truepost.exact.hyperparameters.frame import TrainFrame
 from truepost.exact.hyperparameters.quadrature import ERROR_LIMITS, Quadrature
 from truepost.exact.hyperparameters.train import Train
 from truepost.layout import Array
+from truepost.progress import terminal_line
 
 # The Sobol points' normal scores are stretched by this factor, so that they test the tails.
 WIDENING = 1.3
@@ -41,7 +40,7 @@ RULES = 3
 PATIENCE = 6
 # The points around the modes that the first sweep starts from.
 FIRST_POINTS = 6
-SECONDS_BEFORE_PROGRESS, ERASE_LINE = 3.0, "\r\x1b[K"
+SECONDS_BEFORE_PROGRESS = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +79,13 @@ class TransportRule(Quadrature):
 def integrate(density: MarginalDensity, label: Callable[[int], str]) -> TransportRule:
     """A rule within the error limit, or `NotExactError`. `label` names an entry of `Quadrature.mean`."""
     limit, rng = ERROR_LIMITS[len(density.hyperparameters)], np.random.default_rng(0)
-    with _progress(density) as show:
+    start = time.monotonic()
+
+    def show(state: str) -> None:
+        if time.monotonic() > start + SECONDS_BEFORE_PROGRESS:
+            on_terminal(f"integrating {len(density.hyperparameters)} hyperparameters: {state}")
+
+    with terminal_line() as on_terminal:
         modes = search.climb_from_everywhere(density, label, rng, show)
         while True:
             search.refuse_perfect_fit(density, modes[0])
@@ -215,21 +220,3 @@ def _rule(
         scores=TrainScores(cross.frame, train),
     )
     return rule, samples
-
-
-@contextmanager
-def _progress(density: MarginalDensity) -> Iterator[Callable[[str], None]]:
-    """Shows a line on a terminal once the work is slow, and wipes it at the end."""
-    start, shown = time.monotonic(), []
-
-    def show(state: str) -> None:
-        if sys.stderr.isatty() and time.monotonic() > start + SECONDS_BEFORE_PROGRESS:
-            shown.append(state)
-            line = f"integrating {len(density.hyperparameters)} hyperparameters: {state}"
-            print(ERASE_LINE + line, end="", file=sys.stderr, flush=True)
-
-    try:
-        yield show
-    finally:
-        if shown:
-            print(ERASE_LINE, end="", file=sys.stderr, flush=True)

@@ -79,8 +79,8 @@ class Dirichlet(Family):
     def flat_sd(self) -> Array:
         return np.sqrt(self.flat_mean * self._rest / self._totals / (self._totals + 1))
 
-    def flat_quantile(self, q: float) -> Array:
-        return stats.beta.ppf(q, self._a, self._rest)
+    def flat_quantiles(self, levels: Array, entries: Indices) -> Array:
+        return stats.beta.ppf(levels[:, None], self._a[entries], self._rest[entries])
 
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         mean, length = self.flat_mean, self._order.shape[1]

@@ -41,8 +41,12 @@ class Conjugate(Posterior):
     def flat_sd(self) -> Array:
         return np.concatenate([factor.flat_sd for factor in self._factors])
 
-    def flat_quantile(self, q: float) -> Array:
-        return np.concatenate([factor.flat_quantile(q) for factor in self._factors])
+    def flat_quantiles(self, levels: Array, entries: Indices) -> Array:
+        found = np.empty((len(levels), len(entries)))
+        for factor, start, stop in zip(self._factors, self._starts, self._starts[1:], strict=False):
+            if (is_own := (start <= entries) & (entries < stop)).any():
+                found[:, is_own] = factor.flat_quantiles(levels, entries[is_own] - start)
+        return found
 
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         first, second = np.broadcast_arrays(first, second)

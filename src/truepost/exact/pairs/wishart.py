@@ -18,6 +18,7 @@ from scipy import special, stats
 from scipy.integrate import tanhsinh
 from scipy.optimize.elementwise import find_root
 
+from truepost.accuracy import EPS
 from truepost.errors import NotExactError
 from truepost.exact.hyperparameters.conjugate import MultivariateT
 from truepost.exact.pairs.families import Family
@@ -47,7 +48,7 @@ class Wishart(Family):
         self._diagonal, self._below = stats.chi(nu - np.arange(len(R))), np.tril_indices(len(R), -1)
         # Whitening magnifies the rounding of T's entries by the condition number of its correlations.
         condition = np.linalg.cond(R / np.linalg.norm(R, axis=0)) ** 2
-        self.error = float(np.finfo(float).eps * condition * math.sqrt(nu))
+        self.error = float(EPS * condition * math.sqrt(nu))
         if not self.error <= ACCURACY:
             raise NotExactError(
                 f"{variable} is too ill-conditioned for an exact answer: rounding moves it by "
@@ -72,13 +73,14 @@ class Wishart(Family):
     def flat_sd(self) -> Array:
         return np.sqrt(self.pair_cov(np.arange(self.V.size), np.arange(self.V.size)))
 
-    def flat_quantile(self, q: float) -> Array:
-        scale = np.sqrt(np.outer(np.diagonal(self.V), np.diagonal(self.V)))
-        quantiles = np.full(scale.shape, stats.chi2.ppf(q, self.nu))
-        quantiles[self._below] = quantiles.T[self._below] = _off_diagonal(
-            q, self.nu, (self.V / scale)[self._below]
-        )
-        return (scale * quantiles).ravel()
+    def flat_quantiles(self, levels: Array, entries: Indices) -> Array:
+        i, j = np.divmod(entries, len(self.V))
+        scale = np.sqrt(self.V[i, i] * self.V[j, j])
+        found = np.tile(stats.chi2.ppf(levels, self.nu)[:, None], len(entries))
+        rho, places = np.unique((self.V[i, j] / scale)[i != j], return_inverse=True)
+        if len(rho):
+            found[:, i != j] = _off_diagonal(levels[:, None], self.nu, rho)[:, places]
+        return scale * found
 
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         (i, j), (k, m), V = np.divmod(first, len(self.V)), np.divmod(second, len(self.V)), self.V
@@ -149,11 +151,13 @@ class NormalWishart(Family):
     def flat_sd(self) -> Array:
         return np.sqrt(self.pair_cov(np.arange(self.layout.size), np.arange(self.layout.size)))
 
-    def flat_quantile(self, q: float) -> Array:
+    def flat_quantiles(self, levels: Array, entries: Indices) -> Array:
         scale = np.sqrt(np.diagonal(self._V_inverse) / (self._kappa[:, None] * self._df))
-        return np.r_[
-            self._precision.flat_quantile(q), np.ravel(self._m + scale * special.stdtrit(self._df, q))
-        ]
+        means = self._m.ravel() + np.outer(special.stdtrit(self._df, levels), scale)
+        found, is_mean = np.empty((len(levels), len(entries))), entries >= self._V_inverse.size
+        found[:, is_mean] = means[:, entries[is_mean] - self._V_inverse.size]
+        found[:, ~is_mean] = self._precision.flat_quantiles(levels, entries[~is_mean])
+        return found
 
     def pair_cov(self, first: Indices, second: Indices) -> Array:
         """E[μ | T] is constant, so a mean is uncorrelated with T and with the other means."""
@@ -232,7 +236,7 @@ def update(
     return NormalWishart(precision, means, m[:-1], kappa) if means else precision, of_normals + log_integral
 
 
-def _off_diagonal(q: float, nu: float, rho: Array) -> Array:
+def _off_diagonal(q: Array, nu: float, rho: Array) -> Array:
     """The quantile of Tᵢⱼ / √(Vᵢᵢ Vⱼⱼ), which is ((1 + ρ) A - (1 - ρ) B) / 2 for independent χ²(ν) A and B.
 
     Its CDF is an integral over the upper tail probability u of the term with the smaller weight.

@@ -82,7 +82,7 @@ class RegressionPosterior(Gaussian, Predictions):
 
     def update(self, X: ArrayLike, y: ArrayLike, noise_sd: ArrayLike | None = None) -> "RegressionPosterior":
         """The posterior after more rows, with this one as their prior. Its evidence covers all rows."""
-        X = as_rows(X, len(self._mean))
+        X = as_rows(self.model.design(X), len(self._mean))
         y = np.array(y) if isinstance(y, float) and math.isfinite(y) else as_floats("y", y, gaps=True)
         if y.ndim == 0 and X.shape == (1, 1):  # A row of one entry reads as a column of one row.
             X = X[0]

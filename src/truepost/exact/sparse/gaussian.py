@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
+from truepost.accuracy import EPS
 from truepost.errors import NotExactError
 from truepost.exact.sparse import covariances
 from truepost.exact.sparse.factor import PrecisionFactor, blocks
@@ -176,9 +177,7 @@ class SparseGaussian(GaussianPosterior):
             return self.projection.whiten
         rng = np.random.default_rng(0)
         white = rng.standard_normal((self.rank, 1))
-        rounded = self._deviations(white) * (
-            1 + np.finfo(float).eps * rng.uniform(-1, 1, (self.layout.size, 1))
-        )
+        rounded = self._deviations(white) * (1 + EPS * rng.uniform(-1, 1, (self.layout.size, 1)))
         error = np.abs(self._from_free_entries(rounded) - white).max(initial=0)
         if not error < ROUND_TRIP and (projection := self._full_rank_projection()).undoes_unwhitening():
             return projection.whiten

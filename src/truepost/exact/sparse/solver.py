@@ -14,6 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from truepost.accuracy import EPS
 from truepost.errors import NotExactError
 from truepost.exact.sparse import elimination
 from truepost.exact.sparse.factor import PrecisionFactor, blocks
@@ -61,7 +62,7 @@ class Solver:
             np.random.default_rng(0),
             (len(terms.columns), len(terms), len(statement.outputs.columns)),
         )
-        self._jitters = [1 + MAGNIFIED * np.finfo(float).eps * rng.uniform(-1, 1, count) for count in counts]
+        self._jitters = [1 + MAGNIFIED * EPS * rng.uniform(-1, 1, count) for count in counts]
 
     @np.errstate(all="ignore")
     def solve(self, statement: Quadratic, measured: bool = False) -> GaussianBatch:

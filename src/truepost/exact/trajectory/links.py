@@ -1,7 +1,5 @@
 """Products of the matrices that link a Markov chain's steps, over any span, in O(log T) each."""
 
-import numpy as np
-
 from truepost.layout import Array, Indices
 
 

@@ -316,3 +316,32 @@ def test_times_whose_order_is_unknown_are_not_taken_in_silence(read):
     for labels in (["before", "during", "after"], ["a", "b", "c"], ["Wed", "Tue", "Mon"]):
         with pytest.warns(UserWarning, match="cannot be checked"):
             read(timed(labels), time="when")
+
+
+SEASONS = {
+    "years and fractions": (4, [1960 + k / 4 for k in range(13)]),
+    "quarters": (4, [f"{1960 + k // 4}Q{k % 4 + 1}" for k in range(13)]),
+    "halves": (2, [f"{1960 + k // 2}{k % 2 + 1}" for k in range(12)]),
+    "months as numbers": (12, [f"{2020 + k // 12}{k % 12 + 1:02}" for k in range(30)]),
+    "months, day first": (12, [f"01/{k % 12 + 1:02}/{2020 + k // 12}" for k in range(30)]),
+    "working days": (5, [f"2024-01-{day:02}" for day in range(1, 27) if day % 7 not in (6, 0)]),
+    "numbered": (7, [f"day {k}" for k in range(20)]),
+}
+
+
+@pytest.mark.parametrize(("period", "times"), SEASONS.values(), ids=SEASONS)
+def test_a_row_that_is_left_out_never_shifts_the_seasons(read, period, times):
+    def rows(times, **options):
+        text = "t,y\n" + "".join(f"{time},1\n" for time in times)
+        return len(read(text, ["y"], time="t", period=period, **options).rows)
+
+    assert rows(times) == len(times)
+    for gone in range(1, len(times) - 1):
+        with pytest.raises(ValueError, match="would shift the seasons"):
+            rows(times[:gone] + times[gone + 1 :])
+    assert rows(times[:2] + times[3:], ordered=True) == len(times) - 1
+
+
+def test_a_spreadsheets_error_is_no_level(read):
+    with pytest.raises(ValueError, match="row 3, column 'note': '#REF!' is a spreadsheet's error"):
+        read(CLEAN.replace(",b", ",#REF!"), factors=["note"])

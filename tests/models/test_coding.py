@@ -34,6 +34,11 @@ def test_the_columns_are_those_of_an_r_formula(intercept, labels):
     assert_array_equal(np.c_[np.delete(model.X, days, 1), model.X[:, days]], theirs)
 
 
+def test_the_reference_is_first_in_the_alphabet_whatever_its_case():
+    model = regression(FRAME.assign(diet=["Protein", "control", "Élevé"] * 2))
+    assert model.coefficients[2:4] == ("diet=Élevé", "diet=Protein")
+
+
 def test_a_constant_column_is_an_intercept():
     assert regression(FRAME.assign(one=1), intercept=False).coefficients[1:3] == ("diet=B", "diet=C")
 

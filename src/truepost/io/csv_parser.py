@@ -16,8 +16,8 @@ DELIMITERS = ",;\t|"
 MAX_TITLE_ROWS = 200
 MAX_TITLE_CHARACTERS = 2**16
 
-# Not a spreadsheet's error, such as #N/A or #VALUE!.
-COMMENT = re.compile(r"\s*#(?!N/A|[A-Z]+(/0)?[!?])")
+SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z]+(/0)?[!?])")
+COMMENT = re.compile(rf"\s*(?!{SPREADSHEET_ERROR.pattern})#")
 _ROW_END = "\x1e"  # ASCII's record separator
 _TWO_MORE_ROWS = re.compile(r".*\n?(?:(?:#.*\n|\n)*.*\n?){2}")
 _ROW_OF_NUMBERS = re.compile(r"\n[^\n]{0,999}?(\d[,;\t|]|[,;\t|]-?\d)")

@@ -200,6 +200,7 @@ def _read_columns(path: Path, keys: dict[str, Any]) -> Columns | None:
             if isinstance(name, str) and name not in factors
         },
         ordered=keys.get("ordered", False),
+        period=keys.get("period"),
         encoding=keys.get("encoding", "utf-8"),
         decimal=keys.get("decimal"),
         empty_rows_are_steps=keys["kind"] != "regression" and not time,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from truepost.io.csv_parser import Header, find_header, normalised
+from truepost.io.csv_parser import SPREADSHEET_ERROR, Header, find_header, normalised
 from truepost.io.numbers import MISSING, is_number, parse_numbers
 from truepost.io.rows import DataRows, read_rows
 from truepost.io.text import read_text, suggestion
@@ -41,12 +41,14 @@ def read_table(
     factors: Sequence[str] = (),
     advice: Mapping[str, str] | None = None,
     ordered: bool = False,
+    period: int | None = None,
     encoding: str = "utf-8",
     decimal: str | None = None,
     empty_rows_are_steps: bool = False,
 ) -> DataTable:
-    """The header is the first row that holds all the columns. The times must rise, unless `ordered`.
+    """The header is the first row that holds all the columns.
 
+    Unless `ordered`, the times must rise, and evenly if the rows have a `period`.
     `advice` says, for some of the columns, what to do about text in them.
     """
     remedy = "name its encoding in the model file's `encoding` key"
@@ -70,7 +72,7 @@ def read_table(
     if (infinite := np.isinf(rows.numbers)).any():
         column, index = np.argwhere(infinite)[0]
         raise ValueError(f"{header.place(rows.lines[index], numeric[column])}: the number is not finite")
-    times = None if time is None else _times(header, rows, labels[-1], decimal, ordered)
+    times = None if time is None else _times(header, rows, labels[-1], decimal, ordered, period)
     levels = {name: _levels(header, rows, p, decimal) for name, p in zip(factors, labels, strict=False)}
     return DataTable(path, rows.lines, dict(zip(columns, rows.numbers, strict=True)), times, levels)
 
@@ -112,7 +114,9 @@ def _position(header: Header, column: str) -> int:
     return (same or alike)[0]
 
 
-def _times(header: Header, rows: DataRows, position: int, decimal: str | None, ordered: bool) -> list[Any]:
+def _times(
+    header: Header, rows: DataRows, position: int, decimal: str | None, ordered: bool, period: int | None
+) -> list[Any]:
     """Labels of the steps: numbers, or else text."""
 
     def place(index: int) -> str:
@@ -125,7 +129,7 @@ def _times(header: Header, rows: DataRows, position: int, decimal: str | None, o
     if 2 * sum(map(is_number, labels[:99])) > len(labels[:99]):
         labels = _whole_if_all(parse_numbers(labels, header.delimiter, decimal, place))
     if not ordered:
-        require_rising(labels, place)
+        require_rising(labels, place, period)
     return labels
 
 
@@ -143,6 +147,8 @@ def _levels(header: Header, rows: DataRows, position: int, decimal: str | None) 
         levels = _whole_if_all(parse_numbers(texts, header.delimiter, decimal, place))
     first: dict[Any, str] = {}
     for index, (text, level) in enumerate(zip(texts, levels, strict=True)):
+        if SPREADSHEET_ERROR.fullmatch(text):
+            raise ValueError(f"{place(index)}: {text!r} is a spreadsheet's error, and no level")
         plain = unicodedata.normalize("NFKC", text).rstrip(".\0")
         # Single letters often are codes that differ by case.
         key = level if levels is not texts else plain.casefold() if len(plain) > 1 else plain

@@ -1,10 +1,11 @@
-"""Checks that a table's times rise from row to row, so that no series is solved backwards."""
+"""Checks that a table's times rise row by row, so that no series is solved backwards or out of season."""
 
 import re
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,11 @@ _YEAR = re.compile(r"(?<!\d)[12]\d{3}(?!\d)")
 _ADVICE = "If the rows are in order as they stand, set ordered = true in the model file"
 
 
-def require_rising(labels: Sequence[Any], place: Callable[[int], str]) -> None:
+def require_rising(labels: Sequence[Any], place: Callable[[int], str], period: int | None = None) -> None:
     """Labels are numbers or text. `place` locates one in the file.
 
     Text such as 01/02/2024 has several interpretations. One of them must rise, and none may fall throughout.
+    With a `period`, it must also rise evenly, since a row that is left out would shift every later season.
     """
     if len(labels) < 2:
         return
@@ -39,6 +41,24 @@ def require_rising(labels: Sequence[Any], place: Callable[[int], str]) -> None:
             f"{place(1)}: {labels[1]!r} may be before or after {labels[0]!r}; write the dates as 2024-01-31. "
             + _ADVICE
         )
+    elif period is not None and period > 1:
+        evenest = min((step for step in steps if (step > 0).all()), key=lambda step: step.max() / step.min())
+        for index in _uneven(evenest, period)[:1] + 1:
+            raise ValueError(
+                f"{place(index)}: the step from {labels[index - 1]!r} to {labels[index]!r} is uneven, "
+                "which would shift the seasons; give every step a row, with y empty where it is missing. "
+                "If each row is the next season as it stands, set ordered = true in the model file"
+            )
+
+
+def _uneven(steps: np.ndarray, period: int) -> np.ndarray:
+    """Where a step is unusual, unless one is so in every period, as at weekends or from 202312 to 202401."""
+    ratios = steps / np.quantile(steps, 0.5, method="lower")
+    is_odd = (ratios > 1.4) | (ratios < 1 / 1.4)
+    for phase in range(min(period, len(steps) - period)):
+        if is_odd[phase::period].all() and np.ptp(ratios[phase::period]) < 0.4 * ratios.min():
+            is_odd[phase::period] = False
+    return np.flatnonzero(is_odd)
 
 
 def _out_of_order(labels: Sequence[Any], index: int, place: Callable[[int], str]) -> ValueError:
@@ -103,7 +123,7 @@ def _carried(steps: np.ndarray, form: str) -> np.ndarray:
 
 
 def _by_their_numbers(labels: list[str]) -> list[np.ndarray]:
-    """Steps in the ranks of labels that differ only in their numbers, such as "week 3" or "Q3 2020".
+    """Steps in the places of labels that differ only in their numbers, such as "week 3" or "Q3 2020".
 
     A year is the largest unit. The other units may shrink from left to right, or from right to left.
     """
@@ -116,5 +136,10 @@ def _by_their_numbers(labels: list[str]) -> list[np.ndarray]:
     varying = [field for field in fields if np.ptp(field) > 0] or [fields[0]]
     orders = [varying, varying[::-1]][: len(varying)]
     years_first = (sorted(order, key=lambda field: field.min() < 1000) for order in orders)
-    ranks = (np.unique(np.transpose(order), axis=0, return_inverse=True)[1] for order in years_first)
-    return [np.diff(rank.ravel()) for rank in ranks]
+    return [np.diff(reduce(_subdivided, order)) for order in years_first]
+
+
+def _subdivided(larger: np.ndarray, smaller: np.ndarray) -> np.ndarray:
+    """One count from those of two units, such as years and quarters."""
+    values, places = np.unique(smaller, return_inverse=True)
+    return len(values) * np.unique(larger, return_inverse=True)[1] + places

@@ -1,5 +1,6 @@
 """How a table's named columns become those of a regression's X."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -120,9 +121,17 @@ def _levels(name: Any, column: Any, seen: np.ndarray) -> tuple[tuple[Any, ...], 
         ranks = np.zeros(len(levels), int)
         np.maximum.at(ranks, index, np.asarray(getattr(column, "cat", column).codes))
         used = used[np.argsort(ranks[used])]
+    elif isinstance(levels[0], str):
+        used = np.array(sorted(used, key=lambda place: _alphabetical(levels[place])))
     new = np.zeros(len(levels), np.intp)
     new[used] = np.arange(len(used))
     return tuple(levels[old] for old in used), new[index]
+
+
+def _alphabetical(text: str) -> tuple[str, str]:
+    """As R sorts in most locales: case and accents only break ties, and small letters come first."""
+    letters = unicodedata.normalize("NFD", text.casefold())
+    return "".join(letter for letter in letters if not unicodedata.combining(letter)), text.swapcase()
 
 
 def _numbers(name: Any, table: Any) -> Array:

@@ -117,18 +117,21 @@ def normal_score(frozen: Any, x: Array) -> Array:
     """Φ⁻¹(F(x)), from the nearer tail, where the probability keeps its digits."""
     lower, upper = frozen.support()
     inside = np.clip(x, np.nextafter(lower, np.inf), np.nextafter(upper, -np.inf))
-    below, above = frozen.logcdf(inside), frozen.logsf(inside)
-    log_tail = np.maximum(np.minimum(below, above), LOG_UNDERFLOW)
+    # SciPy skips a NaN. Its logcdf and logsf would find the median again for every value.
+    is_low = inside < frozen.median()
+    tail = np.fmin(frozen.cdf(np.where(is_low, inside, np.nan)), frozen.sf(np.where(is_low, np.nan, inside)))
+    with np.errstate(divide="ignore"):
+        log_tail = np.maximum(np.log(tail), LOG_UNDERFLOW)
     distance = -ndtri_exp(log_tail)
     if (rounded := inside != x).any():
         # A right draw can be rounded onto an edge. It gets the root mean square of the scores of all such.
         hazard = np.exp(-(distance**2) / 2 - log_tail) / np.sqrt(2 * np.pi)
         distance = np.where(rounded, np.sqrt(1 + distance * hazard), distance)
     distance = np.where((x < lower) | (x > upper), np.inf, distance)
-    return np.where(below < above, -distance, distance)
+    return np.where(is_low, -distance, distance)
 
 
 def from_normal_score(frozen: Any, z: Array) -> Array:
     """F⁻¹(Φ(z)), from the nearer tail."""
     tail = ndtr(-np.abs(z))
-    return np.where(z < 0, frozen.ppf(tail), frozen.isf(tail))
+    return np.fmin(frozen.ppf(np.where(z < 0, tail, np.nan)), frozen.isf(np.where(z < 0, np.nan, tail)))

@@ -4,6 +4,7 @@
 
 Each case runs at its usual size and at ten times that. Our time is from the model statement to the result;
 a peer's is the best of the peers named. Where both give an answer, the answers are compared first.
+Smoothing gives the means, each step's covariance and the log evidence, on both sides.
 """
 
 import os
@@ -102,6 +103,16 @@ def smoothing(steps, n, with_dynamax=True, changes=None, **options):
 
     peers = {"statsmodels": statsmodels_smoother} | ({"dynamax": dynamax_smoother} if with_dynamax else {})
     return Case(ours, {name: partial(peer, arguments) for name, peer in peers.items()})
+
+
+def seasonal(steps, period):
+    """A level, a slope and a season, read by one sensor. Only those three states have noise."""
+    n = period + 1
+    A, C = np.eye(n, k=-1), np.zeros((1, n))
+    A[:3], A[0, :2], A[1, 1], A[2, 2:], C[0, [0, 2]] = 0, 1, 1, -1, 1
+    y, Q = np.random.default_rng(n).normal(size=(steps, 1)), np.diag([0.1, 0.01, 0.1] + [0] * (n - 3))
+    changes = {"y": y, "transition": A, "process_cov": Q, "observation": C, "observation_cov": np.eye(1)}
+    return smoothing(steps, n, changes=changes)
 
 
 def joint_draws(draws):
@@ -211,6 +222,10 @@ CASES = {
     "smooth, state 64": ("steps", 100, partial(smoothing, n=64)),
     "smooth, state 100": ("steps", 40, partial(smoothing, n=100)),
     "smooth, short, state 2": ("steps", 100, partial(smoothing, n=2)),
+    "smooth, short, state 4": ("steps", 100, partial(smoothing, n=4)),
+    "smooth, short, state 12": ("steps", 100, partial(smoothing, n=12)),
+    "smooth, monthly season, state 13": ("steps", 300, partial(seasonal, period=12)),
+    "smooth, weekly season, state 53": ("steps", 300, partial(seasonal, period=52)),
     "smooth, long, state 4": ("steps", 100_000, lambda steps: Case(smoothing(steps, 4).ours)),
     "smooth, time-varying, state 6": ("steps", 2000, partial(smoothing, n=6, varying=True)),
     "smooth, correlated sensors with gaps, state 8": (

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from oracle import true_steps, true_trajectory
 from trajectories import EXTREME, extreme_model, hard_models, random_cov, random_model, stiff_models
 
+from truepost import Trajectory
 from truepost.exact.methods import solve_known
 from truepost.exact.trajectory import posterior
 from truepost.exact.trajectory.answer import Answer
@@ -43,7 +44,15 @@ def test_no_answer_to_an_extreme_model_is_further_off_than_it_says(family):
         if answer := tridiagonal_answer(StateSpace.of(model)):
             truth = true_steps(model, 600)
             true = Answer(truth.smoothed.mean, truth.smoothed.cov, truth.log_evidence)
-            assert true.distance(answer, true.sd) <= answer.error
+            assert true.distance(answer, true.sd) <= answer.error + 1e-12  # the last digits of a logarithm
+
+
+def test_a_slow_walk_far_from_zero_is_refined_and_not_declined():
+    y = 300 + np.random.default_rng(0).normal(size=(100, 2))
+    model = Trajectory(y, 1, 1e-4, [[1, 0.5], [0, 1]], 1, 0, 1e6)
+    answer, truth = tridiagonal_answer(StateSpace.of(model)), true_steps(model, 60)
+    true = Answer(truth.smoothed.mean, truth.smoothed.cov, truth.log_evidence)
+    assert true.distance(answer, true.sd) <= answer.error <= 1e-7
 
 
 @pytest.mark.parametrize("varying", [False, True])

@@ -1,6 +1,6 @@
 """The smoothed moments and the evidence of a wide state, from the block-tridiagonal precision Λ.
 
-Divided by their noises' factors, the start, the moves and the observations are residuals J x - z that are
+Divided by their noises' factors, the start, the moves and the observations are residuals z - J x that are
 N(0, I), and Λ = JᵀJ. This takes a fraction of the filter's operations. It squares the condition, so its
 answer is used only where a bound on its rounding errors is small.
 """
@@ -17,6 +17,11 @@ from truepost.kernels.block_tridiagonal import invert
 from truepost.layout import Array, Indices
 from truepost.linalg import log_determinant
 
+# Of the start, the moves and the observations.
+type Residuals = tuple[Array, Array, Array]
+
+MAX_BOUND = LIMIT / 10
+
 
 @np.errstate(all="ignore")
 def tridiagonal_answer(space: StateSpace) -> Answer | None:
@@ -31,32 +36,26 @@ def tridiagonal_answer(space: StateSpace) -> Answer | None:
     WA = W @ system.A
     z = W0 @ system.initial[0], _times(W, system.u), np.where(seen, system.y / system.noise_sd, 0)
 
-    def residuals(x: Array) -> tuple[Array, Array, Array]:
-        """J x - z"""
-        return W0 @ x[0] - z[0], _times(W, x[1:]) - _times(WA, x[:-1]) - z[1], _times(C, x) * seen - z[2]
+    def residuals(x: Array, z: Residuals) -> Residuals:
+        """z - J x"""
+        return z[0] - W0 @ x[0], z[1] - _times(W, x[1:]) + _times(WA, x[:-1]), z[2] - _times(C, x) * seen
 
-    def transposed(start: Array, moves: Array, observations: Array) -> Array:
-        """Jᵀ times such residuals."""
-        total = _times(C.mT, observations)
-        total[0] += start @ W0
-        total[1:] += _times(W.mT, moves)
-        total[:-1] -= _times(WA.mT, moves)
+    def transposed(z: Residuals) -> Array:
+        """Jᵀ z"""
+        total = _times(C.mT, z[2])
+        total[0] += z[0] @ W0
+        total[1:] += _times(W.mT, z[1])
+        total[:-1] -= _times(WA.mT, z[1])
         return total
 
     at, kinds = _kinds(seen, is_constant=len(WA) == len(C) == 1)
     observed = C[at % len(C)] * seen[at, :, None]
-    D = observed.mT @ observed
+    D, B = observed.mT @ observed, -WA.mT @ W
     D[0] += W0.T @ W0
     D[1:] += W.mT @ W
     D[:-1] += WA.mT @ WA
-    mean, cov, log_det = invert(D, kinds, -WA.mT @ W, transposed(*z))
-
-    # log p(y) = log p(x, y) - log p(x | y), at the mean.
-    misfit = residuals(mean)
-    squares = sum(np.vdot(part, part) for part in misfit)
-    log_sds = log_determinant(factors[0]) + log_determinant(system.G) * (steps - 1) / len(system.G)
-    log_sds += (np.log(math.sqrt(2 * math.pi) * system.noise_sd) * seen).sum()
-    log_evidence = float(-(squares + log_det) / 2 - log_sds)
+    mean, cov, log_det = invert(D, kinds, B, transposed(z))
+    misfit = residuals(mean, z)
 
     # Rounding moves Λ, scaled to a unit diagonal, by about n ulps. The trace of its inverse bounds how much
     # that is magnified, and the factors that were inverted count likewise.
@@ -64,13 +63,33 @@ def tridiagonal_answer(space: StateSpace) -> Answer | None:
     condition = ((inverses**2).sum(1) * (factors**2).sum(1)).sum(1).max()
     condition += (space.R.diagonal(0, 1, 2) / system.noise_sd**2 * seen).max()
     inflation = np.vdot(diagonal, cov.diagonal(0, 1, 2)) + steps * condition
-    size = np.vdot(diagonal, mean**2) + steps * np.vdot(z[1], z[1]) / len(z[1])
-    size += np.vdot(z[0], z[0]) + np.vdot(z[2], z[2])
-    error = n * EPS * np.sqrt(inflation * (inflation + size))
-    # Each step's mean has roundings of its own. The gradient there shows how far off they are together.
-    error += np.sqrt(inflation * (transposed(*misfit) ** 2 / diagonal).sum())
-    error += n * EPS * condition * np.sqrt(squares * size) / evidence_unit(log_evidence)
-    is_exact = error <= LIMIT / 10 and math.isfinite(log_evidence)
+    if not (error := n * EPS * inflation) <= MAX_BOUND:
+        return None
+
+    def distance(gradient: Array) -> float:
+        """A bound on √(gᵀ Λ⁻¹ g), which is how many sds a point with the gradient g lies from the mean."""
+        return float(np.sqrt(inflation * (gradient**2 / diagonal).sum()))
+
+    gradient = transposed(misfit)
+    if distance(gradient) > MAX_BOUND / 2:
+        # A mean of many sds takes a step of iterative refinement.
+        step = invert(D, kinds, B, gradient)[0]
+        mean, misfit = mean + step, residuals(step, misfit)
+        gradient = transposed(misfit)
+
+    # log p(y) = log p(x, y) - log p(x | y), at the mean.
+    squares = sum(np.vdot(part, part) for part in misfit)
+    log_sds = log_determinant(factors[0]) + log_determinant(system.G) * (steps - 1) / len(system.G)
+    log_sds += (np.log(math.sqrt(2 * math.pi) * system.noise_sd) * seen).sum()
+    log_evidence = float(-(squares + log_det) / 2 - log_sds)
+
+    # The residuals are rounded in proportion to their terms, and so is their product with Jᵀ.
+    rounding = EPS * (n + np.sqrt(condition))
+    in_residuals = rounding * np.sqrt(np.vdot(diagonal, mean**2) + squares)
+    error += distance(gradient) + in_residuals + rounding * np.sqrt(inflation * squares)
+    in_evidence = in_residuals * np.sqrt(squares / steps) + EPS * (n * condition * squares + abs(log_det))
+    error += in_evidence / evidence_unit(log_evidence)
+    is_exact = error <= MAX_BOUND and math.isfinite(log_evidence)
     return Answer(mean, cov, log_evidence, float(error)) if is_exact else None
 
 

@@ -41,9 +41,9 @@ def test_infinities_stay_infinite():
 
 def test_a_sparse_product_keeps_thirty_digits_and_sorts_its_columns():
     rng = np.random.default_rng(0)
-    A, B = (sparse.random_array(shape, density=0.3, rng=rng, format="csr") for shape in ((9, 12), (12, 15)))
+    A, B = (sparse.random_array(shape, density=0.3, rng=rng, format="csr") for shape in ((9, 12), (12, 150)))
     left, right = ((M.indptr.astype(np.intp), M.indices.astype(np.intp)) for M in (A, B))
-    (starts, columns), values = sparse_product(left, A.data, right, DoubleDouble.of(B.data), 9 * 15, 0.0)
+    (starts, columns), values = sparse_product(left, A.data, right, DoubleDouble.of(B.data), 9 * 150, 0.0)
     truth = rational(A.toarray()) @ rational(B.toarray())
     np.testing.assert_array_equal([np.repeat(range(9), np.diff(starts)), columns], truth.nonzero())
     assert (abs(exactly(values) - truth[truth.nonzero()]) <= DIGITS).all()

@@ -28,7 +28,8 @@ def test_compiled_and_interpreted_kernels_give_the_same_bits(monkeypatch, model)
     )
 
 
-@pytest.mark.parametrize("n", [3, 11])
-def test_a_fixed_size_gives_the_same_bits(monkeypatch, n):
-    model = random_model(n=n, gaps=0.2, observation_cov=[0, 1], process_cov=np.arange(n))
+# Each case compiles one filter: the careful one, or the plain one at a size that other tests compile too.
+@pytest.mark.parametrize(("n", "least_noise"), [(3, 0), (4, 1), (11, 0)])
+def test_a_fixed_size_gives_the_same_bits(monkeypatch, n, least_noise):
+    model = random_model(n=n, gaps=0.2, observation_cov=[least_noise, 1], process_cov=np.arange(n))
     assert_array_equal(in_tier(monkeypatch, model, True, fixed=True), in_tier(monkeypatch, model, True))

@@ -5,11 +5,12 @@ It is built on `compensated`, of float64 operations alone, so every platform get
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from truepost.kernels import kernel
+from truepost.kernels import kernel, part
 from truepost.kernels.compensated import two_product, two_sum
 from truepost.kernels.sparse_triangular import Pattern
 from truepost.layout import Array, Indices
@@ -67,11 +68,18 @@ def sparse_product(
 
     An entry is dropped if it is below the share `cancelled` of its terms.
     """
-    pattern, pairs = _gustavson(left, weights, right, (values.high, values.low), capacity, cancelled)
-    return pattern, DoubleDouble(*pairs)
+    starts, columns = np.zeros(len(left[0]), np.intp), np.empty(capacity, np.intp)
+    high, low = np.empty((2, capacity))
+    width = right[1].max(initial=0) + 1
+    scratch = np.empty((width, 3)), np.full(width, -1), np.empty(width, np.intp)
+    _gustavson(
+        left, weights, right, (values.high, values.low), cancelled, scratch, (starts, columns, high, low)
+    )
+    end = starts[-1]
+    return (starts, columns[:end].copy()), DoubleDouble(high[:end].copy(), low[:end].copy())
 
 
-@kernel
+@part
 def _normalised(high: float, low: float) -> Pair:
     if not abs(low) < np.inf:  # An infinite result has no rounding error.
         return high, 0.0
@@ -79,13 +87,13 @@ def _normalised(high: float, low: float) -> Pair:
     return total, low - (total - high)
 
 
-@kernel
+@part
 def _sum(a: Pair, b: Pair) -> Pair:
     total, error = two_sum(a[0], b[0])
     return _normalised(total, error + (a[1] + b[1]))
 
 
-@kernel
+@part
 def _product(a: Pair, b: Pair) -> Pair:
     product, error = two_product(a[0], b[0])
     return _normalised(product, error + (a[0] * b[1] + a[1] * b[0]))
@@ -117,13 +125,10 @@ def _sums(terms: Pairs, starts: Indices, cancelled: float) -> Pairs:
 
 @kernel
 def _gustavson(
-    left: Pattern, weights: Array, right: Pattern, values: Pairs, capacity: int, cancelled: float
-) -> tuple[Pattern, Pairs]:
+    left: Pattern, weights: Array, right: Pattern, values: Pairs, cancelled: float, scratch: Any, out: Any
+) -> None:
     """Each row of the product is summed in a dense workspace (Gustavson 1978)."""
-    width = right[1].max() + 1
-    work, last_row, touched = np.empty((width, 3)), np.full(width, -1), np.empty(width, np.intp)
-    starts, columns = np.zeros(len(left[0]), np.intp), np.empty(capacity, np.intp)
-    high, low, end = np.empty(capacity), np.empty(capacity), 0
+    (work, last_row, touched), (starts, columns, high, low), end = scratch, out, 0
     for row in range(len(starts) - 1):
         count, in_order = 0, True
         for p in range(left[0][row], left[0][row + 1]):
@@ -138,10 +143,22 @@ def _gustavson(
                 work[c, 0], work[c, 1] = _sum((work[c, 0], work[c, 1]), term)
                 work[c, 2] += abs(term[0])
         if not in_order:
-            touched[:count].sort()
+            _sort(touched, count)
         for c in touched[:count]:
             if work[c, 0] != 0 and not abs(work[c, 0]) < cancelled * work[c, 2]:
                 columns[end], high[end], low[end] = c, work[c, 0], work[c, 1]
                 end += 1
         starts[row + 1] = end
-    return (starts, columns[:end].copy()), (high[:end].copy(), low[:end].copy())
+
+
+@part
+def _sort(values: Indices, count: int) -> None:
+    """Shell's sort of the first entries. Numba's own sort takes seconds to compile."""
+    gap = count
+    while gap > 1:
+        gap = gap * 5 // 11 | 1
+        for i in range(gap, count):
+            value, j = values[i], i
+            while j >= gap and values[j - gap] > value:
+                values[j], j = values[j - gap], j - gap
+            values[j] = value

@@ -15,6 +15,7 @@ is then m + a L, as in the square-root information filter (Bierman 1977), which 
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 from truepost.kernels import Tiered, part, rows
@@ -270,7 +271,7 @@ def _magnification(size: Size, steps: int, tally: Array, largest_At: Array, z: f
     return total
 
 
-@Tiered
+@partial(Tiered, patience=rows.PATIENCE)
 def run_filter(size: Size, blocks: Size, system: System, out: Output) -> tuple[float, float, float]:
     """Returns log p(y), the sum of the squared standardised innovations, and `_magnification`.
 
@@ -339,7 +340,7 @@ def run_filter(size: Size, blocks: Size, system: System, out: Output) -> tuple[f
     return log_evidence, squares, magnification + condition * (1 + z) * math.sqrt(steps)
 
 
-@Tiered
+@partial(Tiered, patience=rows.PATIENCE)
 def run_whitening(size: Size, system: System, inverses: Array, maps: Array) -> None:
     """Finds how z[k] and e[k-1] follow from z[k-1] and the deviations d of the states from their mean.
 

@@ -1,5 +1,7 @@
 """The smoother, which follows the links of `kalman_filter` backwards."""
 
+from functools import partial
+
 import numpy as np
 
 from truepost.kernels import Tiered, rows
@@ -7,7 +9,7 @@ from truepost.kernels.lanes import Size, lanes, load, scratch, store
 from truepost.layout import Array
 
 
-@Tiered
+@partial(Tiered, patience=rows.PATIENCE)
 def run_smoother(
     size: Size, states: Array, links: Array, means: Array, covs: Array, factors: Array, least: Array
 ) -> None:

@@ -7,8 +7,15 @@ and at P = I it has two modes, at x₀ = ±g. Each sampler fills `out`, (chain, 
 import numpy as np
 from numpy.random import Generator
 
-from truepost.kernels import kernel
+from truepost.kernels import kernel, part
 from truepost.layout import Array
+
+
+@part
+def _assign(target: Array, source: Array) -> None:
+    """target[:] = source, which Numba takes seconds to compile."""
+    for i in range(len(target)):
+        target[i] = source[i]
 
 
 @kernel
@@ -32,7 +39,7 @@ def random_walk(out: Array, precision: Array, gap: float, rng: Generator) -> Non
             if -rng.standard_exponential() > log_density(new, precision, gap) - log_density(
                 x, precision, gap
             ):
-                new[:] = x
+                _assign(new, x)
 
 
 @kernel
@@ -49,7 +56,7 @@ def independence(out: Array, precision: Array, gap: float, rng: Generator) -> No
             if -rng.standard_exponential() < new_log_weight - log_weight:
                 log_weight = new_log_weight
             else:
-                new[:] = chain[t - 1]
+                _assign(new, chain[t - 1])
 
 
 @kernel
@@ -59,7 +66,7 @@ def slice_sampler(out: Array, precision: Array, gap: float, rng: Generator) -> N
     for chain in out:
         for t in range(1, len(chain)):
             x = chain[t]
-            x[:] = chain[t - 1]
+            _assign(x, chain[t - 1])
             for i in range(len(x)):
                 start, level = x[i], log_density(x, precision, gap) - rng.standard_exponential()
                 x[i] = left = start - width * rng.random()
@@ -81,7 +88,7 @@ def gibbs(out: Array, precision: Array, gap: float, rng: Generator) -> None:
     for chain in out:
         for t in range(1, len(chain)):
             x = chain[t]
-            x[:] = chain[t - 1]
+            _assign(x, chain[t - 1])
             for i in range(len(x)):
                 gradient = 0.0
                 for j in range(len(x)):
@@ -93,8 +100,11 @@ def gibbs(out: Array, precision: Array, gap: float, rng: Generator) -> None:
 def stretch_ensemble(out: Array, precision: Array, gap: float, rng: Generator) -> None:
     """Goodman and Weare's (2010) stretch move, with a = 2. The chains are its walkers."""
     walkers, steps, size = out.shape
-    x, new = out[:, 0].copy(), np.empty(size)
+    new = np.empty(size)
     for t in range(1, steps):
+        x = out[:, t]
+        for walker in range(walkers):
+            _assign(x[walker], out[walker, t - 1])
         for walker in range(walkers):
             other = (walker + 1 + int(rng.random() * (walkers - 1))) % walkers
             stretch = (1 + rng.random()) ** 2 / 2
@@ -102,30 +112,33 @@ def stretch_ensemble(out: Array, precision: Array, gap: float, rng: Generator) -
                 new[i] = x[other, i] + stretch * (x[walker, i] - x[other, i])
             log_ratio = log_density(new, precision, gap) - log_density(x[walker], precision, gap)
             if -rng.standard_exponential() < log_ratio + (size - 1) * np.log(stretch):
-                x[walker] = new
-        out[:, t] = x
+                _assign(x[walker], new)
 
 
 @kernel
 def parallel_tempering(out: Array, precision: Array, gap: float, rng: Generator) -> None:
     """Random walks at the temperatures 1, 3, 9 and 27, with even and odd neighbours swapping in turn."""
-    size, temperatures = out.shape[2], 3.0 ** np.arange(4)
+    size, temperatures = out.shape[2], (1.0, 3.0, 9.0, 27.0)
     x, new, logs = np.empty((4, size)), np.empty(size), np.empty(4)
     for chain in out:
-        x[:], logs[:] = chain[0], log_density(chain[0], precision, gap)
+        for k in range(4):
+            _assign(x[k], chain[0])
+            logs[k] = log_density(x[k], precision, gap)
         for t in range(1, len(chain)):
             for k in range(4):
                 for i in range(size):
                     new[i] = x[k, i] + 2.38 * np.sqrt(temperatures[k] / size) * rng.standard_normal()
                 new_log = log_density(new, precision, gap)
                 if -rng.standard_exponential() < (new_log - logs[k]) / temperatures[k]:
-                    x[k], logs[k] = new, new_log
+                    _assign(x[k], new)
+                    logs[k] = new_log
             for k in range(t % 2, 3, 2):
                 log_ratio = (logs[k + 1] - logs[k]) * (1 / temperatures[k] - 1 / temperatures[k + 1])
                 if -rng.standard_exponential() < log_ratio:
-                    x[k], x[k + 1] = x[k + 1].copy(), x[k].copy()
+                    for i in range(size):
+                        x[k, i], x[k + 1, i] = x[k + 1, i], x[k, i]
                     logs[k], logs[k + 1] = logs[k + 1], logs[k]
-            chain[t] = x[0]
+            _assign(chain[t], x[0])
 
 
 @kernel
@@ -156,10 +169,12 @@ def nested_sampling(
         if levels.max() - t / count < evidence + np.log(0.01):
             return t
         worst = levels.argmin()
-        dead[t], floor = live[worst], levels[worst]
+        floor = levels[worst]
+        _assign(dead[t], live[worst])
         evidence = np.logaddexp(evidence, floor - t / count - np.log(count))
         start = (worst + rng.integers(1, count)) % count
-        live[worst], levels[worst] = live[start], levels[start]
+        _assign(live[worst], live[start])
+        levels[worst] = levels[start]
         x, moves, steps = live[worst], 0, 20 + 10 * size
         for _ in range(steps):
             log_ratio = 0.0
@@ -169,6 +184,7 @@ def nested_sampling(
                 log_ratio += (x[i] ** 2 - new[i] ** 2) / (2 * prior_sd**2)
             level = log_density(offset, likelihood, 0.0)
             if level > floor and -rng.standard_exponential() < log_ratio:
-                x[:], levels[worst], moves = new, level, moves + 1
+                _assign(x, new)
+                levels[worst], moves = level, moves + 1
         step *= np.exp((moves / steps - 0.3) / 5)
     return len(dead)

@@ -19,6 +19,8 @@ PIVOT_RATIO = 64.0
 # a later growth would go unseen; this way, runs in different units disagree on it.
 FLOOR = 1e-145
 RELIABLE_SD = 1e-125
+# A kernel that is made of these parts takes longer to compile than this many seconds in the interpreter.
+PATIENCE = 3.0
 
 
 @part

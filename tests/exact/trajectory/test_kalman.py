@@ -55,6 +55,13 @@ def test_white_numbers_map_to_the_posterior_and_back(name):
     assert_allclose(exact.whiten(points) / arm, np.eye(exact.rank), atol=1e-6)
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_the_noises_in_use_are_those_that_whitening_finds(name):
+    chain = solved(name)[0]._chain
+    n, is_found = chain.L.shape[1], chain.inverse.any(2)
+    assert_array_equal(chain.is_used, np.vstack([is_found[1:, n:], is_found[-1, :n]]))
+
+
 @pytest.mark.parametrize(
     "name", ["all varying", "deficient process noise", "noise-free combination", "known start"]
 )

@@ -144,8 +144,9 @@ class FastChain(Chain):
     @cached_property
     def is_used(self) -> NDArray[np.bool_]:  # type: ignore[override]
         system, (steps, n, _) = self._run.system, self.L.shape
-        if not system.has_noise_free and system.G.any(2).all() and system.initial[1:].any(1).all():
-            return np.ones((steps, n), dtype=bool)
+        if not system.has_noise_free and system.initial[1:].any(1).all():
+            # Every z[k] is in use, so only the zero rows of G are left over: nothing is ever mixed into them.
+            return np.vstack([np.broadcast_to(system.G.any(2), (steps - 1, n)), np.ones(n, bool)])
         moves = self.inverse.any(2)
         return np.vstack([moves[1:, n:], moves[-1, :n]])
 

@@ -11,7 +11,7 @@ from truepost.models.trajectory import Trajectory
 from truepost.twins.pymc.noise import unknown_sds
 from truepost.twins.statement import typical_sds
 from truepost.twins.tuned import residual_form
-from truepost.twins.tuned.residuals import split
+from truepost.twins.tuned.residuals import distinct_rows, split
 
 LOG_ROOT = np.log(2 * np.pi) / 2
 
@@ -62,5 +62,6 @@ def tuned(model: Regression | Trajectory) -> None:
 def _affine(matrix: sparse.csr_array, v: pt.TensorVariable) -> pt.TensorVariable:
     offset, linear = split(matrix)
     if isinstance(linear, np.ndarray):
-        return offset + pt.dot(linear, v)
+        distinct, copies = distinct_rows(linear)
+        return offset + (pt.dot(linear, v) if len(distinct) == len(linear) else pt.dot(distinct, v)[copies])
     return offset + pytensor.sparse.structured_dot(sparse.csr_matrix(linear), v[:, None])[:, 0]

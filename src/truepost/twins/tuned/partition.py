@@ -14,13 +14,14 @@ from scipy import sparse
 
 from truepost.layout import Array
 from truepost.twins.tuned.effects import Effects
-from truepost.twins.tuned.residuals import NormalTerm, Partition, ResidualForm, Stretch
+from truepost.twins.tuned.residuals import NormalTerm, Partition, ResidualForm, Stretch, distinct_rows
 
 # A matrix has full rank if its singular values exceed this, in units of the size of what it was made from.
 RANK_TOLERANCE = 1e-8
 # A prior on the start that the noises move by more of its sds than this would make the posterior thin.
 MAX_START_MOVE = 10.0
 MAX_AXIS_STEPS = 20
+ROUNDING = 1e-11
 
 
 def partitioned(
@@ -58,6 +59,8 @@ def partitioned(
     change[0, 0] = 1
     for (sd, size), unit, block, loading in zip(effects, units, blocks, loadings, strict=True):
         rotation, root = np.linalg.qr(loading.T, "complete")
+        # Where the axes are exact, as for any two sets, the root is diagonal but for rounding.
+        root[np.abs(root) < ROUNDING * np.abs(np.diag(root))] = 0
         unseen, own = slice(free, free := free + size - count), slice(part, part := part + count)
         white = np.zeros((size, width))
         white[:count, own] = unit * scipy.linalg.solve_triangular(root[:count], np.eye(count), trans="T")
@@ -73,7 +76,8 @@ def partitioned(
     places = np.array([[None, *typical].index(sd) for sd, _ in effects])
     variances = np.array([np.square(loading).sum(1) for loading in loadings])
     partition = Partition(-axes @ contrasts @ errors[:, 0], places, variances)
-    values = sparse.csr_array(values @ change[: values.shape[1]])
+    distinct, copies = distinct_rows(values)
+    values = sparse.csr_array(distinct @ change[: values.shape[1]])[copies]
     return ResidualForm(values, tuple(terms), values[:0], log_det, tuple(stretches), partition)
 
 

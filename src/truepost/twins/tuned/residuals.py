@@ -158,6 +158,13 @@ def split(matrix: sparse.csr_array) -> tuple[Array, Array | sparse.csr_array]:
     return offset, linear.toarray() if 4 * linear.nnz >= math.prod(linear.shape) else linear
 
 
+def distinct_rows(matrix: Array) -> tuple[Array, Indices]:
+    """The rows without their copies, as a season's lags are, and where among them each row is."""
+    places: dict[bytes, int] = {}
+    copies = np.array([places.setdefault(row.tobytes(), len(places)) for row in matrix], np.intp)
+    return matrix[np.unique(copies, return_index=True)[1]], copies
+
+
 def scale_columns(form: ResidualForm, typical: dict[str, float]) -> ResidualForm:
     """Columns of unit length, so that the sampler meets the same numbers in any units."""
     rows = sparse.vstack([term.at_typical(typical) for term in form.terms])

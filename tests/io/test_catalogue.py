@@ -1,5 +1,8 @@
+import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +16,17 @@ def test_every_model_loads_under_its_name_and_says_where_its_data_come_from():
         assert load(name).name == name
         assert describe(name)
         assert "data" in (FOLDER / f"{name}.toml").read_text(encoding="utf-8").splitlines()[0]
+
+
+def test_the_model_files_of_the_two_jobs_load(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/from-csv-to-report.md").read_text(encoding="utf-8")
+    shutil.copy(FOLDER / "gas.csv", tmp_path)
+    (tmp_path / "sleepstudy.csv").write_text("Reaction,Days,Subject\n250,0,1\n260,1,1\n220,0,2\n")
+    unknowns = []
+    for keys in re.findall(r"```toml\n(.*?)```", page, re.DOTALL):
+        (tmp_path / "job.toml").write_text(keys)
+        unknowns.append(" ".join(load(tmp_path / "job.toml").unknowns))
+    assert unknowns == ["level_sd seasonal_sd observation_sd", "noise_sd Subject_sd Subject_Days_sd"]
 
 
 def test_line_follows_its_recipe():

@@ -55,6 +55,9 @@ def search(
     show: Callable[[int, KernelCell], None],
 ) -> Search:
     """Spends at most so many transitions, and stops at the first proof."""
+    # Once a large block has been freed, glibc keeps that much memory between batches (mallopt(3), on the
+    # dynamic mmap threshold). Faulting it in anew for each would be a quarter of the audit's time.
+    np.empty(3 * MAX_BATCH_NUMBERS)
     # The search sweeps the cells twice or more, with batches in inverse proportion to the targets' costs.
     sweep = sum(len(steps) / target.cost for target, steps in step_sizes.items())
     unit = min(

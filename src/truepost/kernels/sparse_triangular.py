@@ -27,6 +27,15 @@ def find(pattern: Pattern, row: int, column: int) -> int:
     return low
 
 
+@part
+def _dot(values: Array, columns: Indices, blocks: Array, k: int, start: int, stop: int) -> float:
+    """Some entries of a row times a block of one column, for which a loop over columns would be slow."""
+    total = 0.0
+    for q in range(start, stop):
+        total += values[k, q] * blocks[k, columns[q], 0]
+    return total
+
+
 @kernel
 def multiply(rows: Pattern, coefficients: Array, blocks: Array) -> Array:
     """G block, for any sparse G."""
@@ -34,6 +43,9 @@ def multiply(rows: Pattern, coefficients: Array, blocks: Array) -> Array:
     out = np.zeros((len(blocks), len(starts) - 1, blocks.shape[2]))
     for k in range(len(blocks)):
         for i in range(len(starts) - 1):
+            if blocks.shape[2] == 1:
+                out[k, i, 0] = _dot(coefficients, columns, blocks, k, starts[i], starts[i + 1])
+                continue
             for q in range(starts[i], starts[i + 1]):
                 value, j = coefficients[k, q], columns[q]
                 for c in range(blocks.shape[2]):
@@ -48,6 +60,10 @@ def solve(pattern: Pattern, factors: Array, blocks: Array) -> None:
     for k in range(len(blocks)):
         R, block = factors[k], blocks[k]
         for j in range(len(block) - 1, -1, -1):
+            if block.shape[1] == 1:
+                known = _dot(factors, columns, blocks, k, starts[j] + 1, starts[j + 1] - 1)
+                block[j, 0] = (block[j, 0] - known) / R[starts[j]]
+                continue
             for q in range(starts[j] + 1, starts[j + 1] - 1):
                 value, later = R[q], columns[q]
                 for c in range(block.shape[1]):
@@ -99,18 +115,28 @@ def variances(
     pattern: Pattern, factors: Array, is_free: Array, rows: Pattern, coefficients: Array, wanted: Indices
 ) -> Array:
     """|S R⁻ᵀ g|² for the wanted rows g, in K versions. It is a sum of squares, so nothing cancels."""
-    out = np.zeros((len(factors), len(wanted)))
+    (starts, columns), out = pattern, np.zeros((len(factors), len(wanted)))
+    # Both are zero between solves. A solve may reach few of the rows.
+    block, reached = np.zeros((len(is_free), BLOCK)), np.zeros((1, len(is_free)))
     for first in range(0, len(wanted), BLOCK):
-        block = np.empty((1, len(is_free), min(BLOCK, len(wanted) - first)))
+        width = min(BLOCK, len(wanted) - first)
         for k in range(len(factors)):
-            block[:] = 0.0
-            for c in range(block.shape[2]):
+            for c in range(width):
                 for q in range(rows[0][wanted[first + c]], rows[0][wanted[first + c] + 1]):
-                    block[0, rows[1][q], c] += coefficients[k, q]
-            solve_transposed(pattern, factors[k : k + 1], block)
+                    block[rows[1][q], c] += coefficients[k, q]
+                    reached[0, rows[1][q]] = 1.0
             for j in range(len(is_free)):
-                for c in range(block.shape[2]):
-                    out[k, first + c] += is_free[j] * block[0, j, c] ** 2
+                if not reached[0, j]:
+                    continue
+                pivot, free, reached[0, j] = factors[k, starts[j]], is_free[j], 0.0
+                for c in range(width):
+                    block[j, c] /= pivot
+                for q in range(starts[j] + 1, starts[j + 1] - 1):
+                    value, later, reached[0, columns[q]] = factors[k, q], columns[q], 1.0
+                    for c in range(width):
+                        block[later, c] -= value * block[j, c]
+                for c in range(width):
+                    out[k, first + c], block[j, c] = out[k, first + c] + free * block[j, c] ** 2, 0.0
     return out
 
 

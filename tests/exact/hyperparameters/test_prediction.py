@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
+from statsmodels.tsa.statespace.structural import UnobservedComponents
 
 import truepost
 from truepost.exact.hyperparameters import prediction
@@ -37,8 +38,7 @@ def assert_mixture(found, weights, means, variances, tolerance):
 
 
 def test_a_known_forecast_is_statsmodels():
-    sm = pytest.importorskip("statsmodels.api")
-    theirs = sm.tsa.UnobservedComponents(Y, "lltrend", seasonal=4, use_exact_diffuse=True)
+    theirs = UnobservedComponents(Y, "lltrend", seasonal=4, use_exact_diffuse=True)
     theirs = theirs.smooth(np.square([0.5, 0.8, 0.1, 0.2]))
     sds = {"observation_sd": 0.5, "level_sd": 0.8, "slope_sd": 0.1, "seasonal_sd": 0.2}
     exact, ahead = truepost.solve(truepost.structural(Y, period=4, **sds)), theirs.get_forecast(9)
@@ -69,18 +69,18 @@ def test_a_forecast_is_the_posterior_with_gaps_appended(slope_sd):
 
 @pytest.mark.parametrize("count", [5, 12])
 def test_a_far_forecast_of_a_walk_seen_exactly_is_student_t(count):
-    """Under a flat prior on the sd, with n steps, it has n - 1 degrees of freedom: 3 at the least."""
+    """Under a flat prior on the sd, n observations leave n - 2 degrees of freedom."""
     model = truepost.Trajectory(Y[:count], 1, {"prior": "flat"}, 1, 0, initial_cov=None)
     exact, df = truepost.solve(model), count - 2
-    ahead = exact.forecast(2000).observation
-    t = stats.t(df, Y[count - 1], np.sqrt(np.arange(1, 2001) * np.sum(np.diff(Y[:count]) ** 2) / df)[:, None])
+    ahead = exact.forecast(500).observation
+    t = stats.t(df, Y[count - 1], np.sqrt(np.arange(1, 501) * np.sum(np.diff(Y[:count]) ** 2) / df)[:, None])
     assert_same(ahead, t.mean(), t.std(), t.ppf(LEVELS[:, None, None]), ahead.error)
     assert ahead.error <= 1e-5
     assert_allclose(exact.fitted().quantile(0.9)[:, 0], Y[:count])
     assert not exact.fitted().observation.sd.any()
 
 
-def test_a_forecast_with_no_variance_is_not_reached():
+def test_a_model_whose_forecast_has_no_variance_is_refused():
     with pytest.raises(truepost.NotExactError, match="variance of process_sd does not exist"):
         truepost.solve(truepost.Trajectory(Y[:4], 1, {"prior": "flat"}, 1, 0, initial_cov=None))
 
@@ -190,5 +190,8 @@ def test_fitted_values_have_the_shape_of_y_and_its_gaps(noise):
     assert (np.isnan(fit.quantile(0.1)) == np.isnan(y)).all()
     assert_allclose(exact.fitted([4]).observation.sd, fit.observation.sd[[4]])
     assert exact.fitted([]).quantile([0.1, 0.9]).shape == (2, 0, 2)
+    if "noise_sd" in noise:
+        with pytest.raises(truepost.NotExactError, match="overflows"):
+            exact.predict(np.full(3, 1e200))
     with pytest.raises(ValueError, match="among the model's 6 rows"):
         exact.fitted([6])

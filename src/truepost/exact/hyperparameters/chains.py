@@ -67,16 +67,14 @@ class TrajectoryConditional(ConditionalGaussian):
             sds[part] = np.sqrt(batched_smoother.covariances(chain, np.empty(0, np.intp))[0].T)
         return logs, means, sds
 
-    def step_moments(self, values: Array, steps: Indices) -> Iterator[tuple[slice, Array, Array]]:
-        """The states' means, (K, steps, n), and covariances at some steps, a batch at a time."""
-        distinct, places = np.unique(steps, return_inverse=True)
-        for part, chain in self._chains(values, len(steps) * self._n**2):
-            means = batched_smoother.states(chain).T.reshape(-1, self._steps, self._n)
-            yield (
-                part,
-                means[:, steps],
-                np.moveaxis(batched_smoother.covariances(chain, distinct)[1], -1, 0)[:, places],
-            )
+    def projections(self, values: Array, steps: Indices, M: Array) -> Iterator[tuple[slice, Array, Array]]:
+        """The means, (K, steps, rows), and covariances of M[k] x[k] at some steps, a batch at a time."""
+        (distinct, places), (count, rows, n) = np.unique(steps, return_inverse=True), M.shape
+        for part, chain in self._chains(values, 2 * count * max(rows, n) ** 2):
+            lanes, P = chain.c.shape[1], batched_smoother.covariances(chain, distinct)[1][places]
+            means = M @ batched_smoother.states(chain).reshape(self._steps, n, lanes)[steps]
+            covs = M[:, None] @ (M @ P.reshape(count, n, n * lanes)).reshape(count, rows, n, lanes)
+            yield part, np.moveaxis(means, -1, 0), np.moveaxis(covs, -1, 0)
 
     def mean_cov(self, values: Array, weights: Array) -> Array:
         """Cov(x[k], x[j]) = F[k] Cov(x[k-1], x[j]), for j < k."""
@@ -94,9 +92,8 @@ class TrajectoryConditional(ConditionalGaussian):
         n, cov = self._n, np.zeros(len(first))
         (early, column), (late, row) = (np.divmod(f(first, second), n) for f in (np.minimum, np.maximum))
         (steps, places), apart = np.unique(early, return_inverse=True), early < late
-        for part, chain in self._chains(
-            values, len(first) * n + apart.any() * (self._size + apart.sum() * n) * n
-        ):
+        for_links = (self._size + int(apart.sum()) * n) * n if apart.any() else 0
+        for part, chain in self._chains(values, len(first) * n + for_links):
             left = batched_smoother.covariances(chain, steps)[1][places, :, column].mT
             found = left[np.arange(len(row)), :, row]
             if apart.any():
@@ -130,11 +127,8 @@ class TrajectoryConditional(ConditionalGaussian):
         """w[k] = R[k] q[k]⁻¹ G[k]⁺ (x[k] - F[k] x[k-1] - c[k])"""
         x, expected, white = np.ascontiguousarray(flat.T), chain.c.copy(), np.zeros(chain.c.shape)
         batched_smoother.add_product(chain.F, x, expected)
-        e = (
-            self._G_inverses.mT
-            @ (x - expected).reshape(self._steps, self._n, -1)
-            / chain.q[self._stack_index]
-        )
+        noise = (x - expected).reshape(self._steps, self._n, -1)
+        e = self._G_inverses.mT @ noise / chain.q[self._stack_index]
         batched_smoother.add_product(chain.R, e.reshape(x.shape), white)
         return white[self._is_noisy].T
 
@@ -146,10 +140,8 @@ class TrajectoryConditional(ConditionalGaussian):
     def _links(self, chain: Conditionals) -> Array:
         """F as dense matrices, (T, K, n, n)."""
         (starts, columns, values), n = chain.F, self._n
-        F, rows = (
-            np.zeros((self._steps, values.shape[1], n, n)),
-            np.arange(self._size).repeat(np.diff(starts)),
-        )
+        rows = np.arange(self._size).repeat(np.diff(starts))
+        F = np.zeros((self._steps, values.shape[1], n, n))
         F[rows // n, :, rows % n, columns % n] = values
         return F
 

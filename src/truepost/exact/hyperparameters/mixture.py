@@ -22,7 +22,7 @@ from truepost.models.hyperparameter import CovarianceVariable
 from truepost.posterior.base import Posterior
 
 # Up to this many entries, the whole covariance costs little more than a few pairs, and is kept.
-DENSE_SIZE = 300
+DENSE_SIZE = 100
 
 
 class Mixture(Posterior):

@@ -12,6 +12,7 @@ from itertools import chain
 
 import numpy as np
 
+from truepost.errors import NotExactError
 from truepost.exact.hyperparameters import quadrature
 from truepost.exact.hyperparameters.density import ConditionalGaussian, batches
 from truepost.exact.hyperparameters.mixture import Mixture
@@ -22,20 +23,21 @@ from truepost.models.regression import Regression
 from truepost.posterior.prediction import Marginals
 
 
+@np.errstate(all="ignore")
 def mixed(posterior: Mixture, layout: Layout, given: Given) -> Mixture:
     """The mixture of `layout`, whose flat entries `given` knows, and then of the sds."""
     rule, sds = posterior.quadrature, posterior.layout.select(posterior.density.variables.names)[0]
     conditional = _Derived(posterior, given, layout.size)
-    density, joint = (
-        replace(posterior.density, conditional=conditional),
-        Layout(layout.variables + sds.variables),
-    )
+    density = replace(posterior.density, conditional=conditional)
+    joint = Layout(layout.variables + sds.variables)
     weights, origins, sums = np.array([rule.weights, rule.coarse_weights]), [], []
     moments = (
         conditional.entry_moments(posterior.node_values, np.arange(layout.size)[part])
         for part in batches(layout.size, len(rule.weights), budget=MOST_HELD)
     )
     for means, spreads in chain([(posterior.node_values, 0 * posterior.node_values)], moments):
+        if not np.isfinite(means[rule.highest] ** 2 + spreads[rule.highest] ** 2).all():
+            raise NotExactError("a predicted value or its variance overflows float64: check the units")
         origins.append(means[rule.highest].copy())
         sums.append(quadrature.moment_sums(weights, means - origins[-1], spreads))
     origin = np.concatenate(origins)

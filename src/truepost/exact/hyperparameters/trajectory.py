@@ -139,8 +139,8 @@ class _GivenSds:
             return np.where(varies, mean, self._at_mode[0]), cov * (varies[:, None] & varies[..., None])
 
         if self._batched:
-            for part, x, P in self._batched.step_moments(values, steps):
-                yield part, *tidied(np.einsum("sij,ksj->ksi", M, x) + offsets, M @ P @ M.mT)
+            for part, mean, cov in self._batched.projections(values, steps, M):
+                yield part, *tidied(mean + offsets, cov)
             return
         for rows, given in self._plain.each(values):
             assert isinstance(given, TrajectoryPosterior)

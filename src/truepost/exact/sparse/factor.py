@@ -35,7 +35,7 @@ class PrecisionFactor:
     @cached_property
     def pivots(self) -> Array:
         """The diagonal at the free entries, (K, rank). It is 1 at the auxiliaries."""
-        return self.values[:, self.pattern[0][self.free]]
+        return self.values.take(self.pattern[0][self.free], axis=1)
 
     @property
     def log_dets(self) -> Array:

@@ -17,7 +17,7 @@ from truepost.posterior.prediction import SIGNAL, Forecast, Marginals
 # What a forecast needs, and how many axes each has when it is constant.
 _MOTION = {"transition": 2, "process_cov": 2, "inputs": 1}
 _SENSOR = {"observation": 2, "observation_cov": 2, "observation_offset": 1}
-MAX_FORECAST_ENTRIES = 10_000_000
+MAX_FORECAST_ENTRIES = 100_000_000
 # A combination whose sd is less than this share of its terms' sds is one that the model fixes.
 CANCELLED = 1e-13
 
@@ -42,11 +42,8 @@ class Outputs(NamedTuple):
     @classmethod
     def ahead(cls, model: Trajectory, longer: Trajectory) -> "Outputs":
         steps, n = np.arange(len(model.y), len(longer.y)), len(model.initial_mean)
-        C, d, time = (
-            at_steps(longer.stacks.C, steps),
-            at_steps(longer.stacks.d, steps),
-            later_times(model.time, len(steps)),
-        )
+        C, d = at_steps(longer.stacks.C, steps), at_steps(longer.stacks.d, steps)
+        time = later_times(model.time, len(steps))
         y = _variable("y", time, "series", model.series, d.shape)
         x = _variable("x", time, "state", model.states, (len(steps), n))
         M = np.concatenate([C, np.broadcast_to(np.eye(n), (len(steps), n, n))], axis=1)

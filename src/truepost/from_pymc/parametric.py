@@ -28,7 +28,7 @@ LOGARITHM: Power = ((-1, 1.0),)
 # The operations that are linear in all their arguments together.
 LINEAR = {"Move", "Add", "Sum"}
 MAX_POWERS = 24
-CACHED_NUMBERS = 70_000
+CACHED_NUMBERS = 100_000
 
 _serial = itertools.count()
 
@@ -276,6 +276,9 @@ def steps(results: Sequence[Numbers], skipped: Container[Parametric] = ()) -> li
     return sorted(found, key=operator.attrgetter("serial"))
 
 
+type Computed = dict[Parametric, NDArray[Any]]
+
+
 class Tape:
     """Computes some arrays at many values of the hyperparameters.
 
@@ -284,45 +287,59 @@ class Tape:
 
     def __init__(self, results: Sequence[Numbers]) -> None:
         self._results = [r if isinstance(r, Parametric) else example(r) for r in results]
-        self._steps = steps(results)
-        # What each step is the last to need.
-        last = {a: step for step in self._steps for a in step.arguments if isinstance(a, Parametric)}
-        self._spent: dict[Parametric, list[Parametric]] = {step: [] for step in self._steps}
-        for argument in last.keys() - {r for r in results if isinstance(r, Parametric)}:
-            self._spent[last[argument]].append(argument)
-        self._longest, size = max(map(len, self._steps), default=0), sum(map(len, results))
-        self.work = size + sum(map(len, self._steps))
-        # Long steps with short results, as in a Gaussian process, are run a few values at a time.
-        self._is_piecemeal = self._longest > size
-        self.entries = size if self._is_piecemeal else 2 * size
+        every, size = steps(results), sum(map(len, results))
         # The entry that the most work depends on alone, such as a length scale.
         involved: dict[Parametric, frozenset[int]] = {}
         alone = Counter({0: 0})
-        for step in self._steps:
+        for step in every:
             parts = (involved[a] for a in step.arguments if isinstance(a, Parametric))
             involved[step] = frozenset(dict(single_power(step) or ())).union(*parts)
             alone[min(involved[step], default=0)] += len(step) * (len(involved[step]) == 1)
         self._costliest = alone.most_common(1)[0][0]
+        # Long steps with short results, as in a Gaussian process, are run first, a few values at a time.
+        # Those of that entry alone are shared by the values that agree in it.
+        self._longest = max(map(len, every), default=0)
+        short = max(size, self._longest // 32)
+        early = steps([step for step in every if max(map(len, (step, *step.arguments))) > short])
+        self._shared = [step for step in early if involved[step] <= {self._costliest}]
+        self._early, self._late = steps(early, set(self._shared)), steps(results, set(early))
+        # What each step is the last to need.
+        ordered = self._shared + self._early + self._late
+        last = {a: step for step in ordered for a in step.arguments if isinstance(a, Parametric)}
+        self._spent: dict[Parametric, list[Parametric]] = {step: [] for step in ordered}
+        for argument in last.keys() - {r for r in results if isinstance(r, Parametric)}:
+            self._spent[last[argument]].append(argument)
+        self.work, self.entries = size + sum(map(len, every)), size + short
 
     def __call__(self, entries: Array) -> list[NDArray[Any]]:
         """(K, entries of s) to (K, size) arrays. They hold NaN where a matrix could not be factored."""
-        if not self._is_piecemeal or len(entries) * self._longest <= CACHED_NUMBERS:
-            return self._run(entries)
+        done = self._run(self._late, entries, self._run_early(entries) if self._shared or self._early else {})
+        results = (done[r] if isinstance(r, Parametric) else r[None] for r in self._results)
+        return [r if len(r) == len(entries) > 1 else r.repeat(len(entries), 0) for r in results]
+
+    def _run_early(self, entries: Array) -> Computed:
         order, size = np.argsort(entries[:, self._costliest]), max(CACHED_NUMBERS // self._longest, 1)
         # Where rows share that entry, no piece mixes two values of it.
         _, firsts, counts = np.unique(entries[order, self._costliest], return_index=True, return_counts=True)
-        runs = np.split(order, firsts[1:] if counts.mean() > 2 else [])
-        pieces = (entries[run[start : start + size]] for run in runs for start in range(0, len(run), size))
-        return [
-            np.concatenate(parts)[np.argsort(order)] for parts in zip(*map(self._run, pieces), strict=True)
-        ]
+        is_shared = counts.mean() > 2 and len(entries) > size
+        done: Computed = {}
+        for run in np.split(order, firsts[1:] if is_shared else []):
+            for start in range(0, len(run), size):
+                rows = run[start : start + size]
+                if not (start and is_shared):
+                    shared = self._run(self._shared, entries[rows], {})
+                for step, part in self._run(self._early, entries[rows], dict(shared)).items():
+                    if step not in done:
+                        done[step] = np.empty((len(entries), len(step)), part.dtype)
+                    done[step][rows] = part
+        return done
 
     @np.errstate(all="ignore")
-    def _run(self, entries: Array) -> list[NDArray[Any]]:
+    def _run(self, chosen: list[Parametric], entries: Array, done: Computed) -> Computed:
+        """Adds the chosen steps to `done`, and drops from it what no later step needs."""
         # What depends only on entries that all the rows share is computed once.
         columns = [column[:1] if (column == column[:1]).all() else column for column in entries.T[..., None]]
-        done: dict[Parametric, NDArray[Any]] = {}
-        for step in self._steps:
+        for step in chosen:
             if step.function is None:
                 ratios = ((columns[i] / step.reference.values[i]) ** p for i, p in single_power(step) or ())
                 done[step] = math.prod(ratios) * step.example
@@ -331,8 +348,7 @@ class Tape:
                 done[step] = _where_possible(step.function, arguments, len(step))
             for spent in self._spent[step]:
                 del done[spent]
-        results = (done[r] if isinstance(r, Parametric) else r[None] for r in self._results)
-        return [r if len(r) == len(entries) > 1 else r.repeat(len(entries), 0) for r in results]
+        return done
 
 
 def _where_possible(function: Callable[..., Any], arguments: list[NDArray[Any]], size: int) -> NDArray[Any]:

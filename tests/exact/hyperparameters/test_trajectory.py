@@ -12,12 +12,15 @@ from truepost.exact.hyperparameters.density import ConditionalGaussian
 SD = {"prior": "half-normal", "scale": 1}
 
 
-def random_model(rng):
-    """With gaps, correlated sensors, singular noises, and matrices that may vary by step."""
+def random_model(rng, zeros=0.0):
+    """With gaps, correlated sensors, singular noises, matrices that may vary by step, and some zeros."""
     steps, n, m = rng.integers(1, 12), rng.integers(1, 4), rng.integers(1, 3)
 
     def matrix(count, *shape):
         return rng.normal(size=(count, *shape) if count > 1 and rng.random() < 0.5 else shape)
+
+    def sparse(array):
+        return array * (rng.random(array.shape) > zeros) if zeros else array
 
     def cov(factor):
         return factor @ factor.mT
@@ -25,9 +28,9 @@ def random_model(rng):
     y = np.where(rng.random((steps, m)) < 0.2, np.nan, rng.normal(size=(steps, m)))
     return truepost.Trajectory(
         y,
-        0.7 * matrix(steps - 1, n, n),
-        SD | {"times": cov(matrix(steps - 1, n, rng.integers(1, n + 1)))},
-        matrix(steps, m, n),
+        0.7 * sparse(matrix(steps - 1, n, n)),
+        SD | {"times": cov(sparse(matrix(steps - 1, n, rng.integers(1, n + 1))))},
+        sparse(matrix(steps, m, n)),
         SD | {"times": cov(matrix(steps, m, m + 1))},
         rng.normal(size=n),
         cov(rng.normal(size=(n, rng.integers(1, n + 1)))),
@@ -54,6 +57,7 @@ PLAIN = truepost.Trajectory(Y, [[1, 1], [0, 0.5]], SD, [[1, 0.3], [0.7, 1]], SD,
 VARYING = np.arange(1, 9)[:, None, None] * np.eye(2)
 FLAT_AND_SUMS = [
     PLAIN,
+    truepost.structural(Y.ravel(), period=4, level_sd=SD, slope_sd=0, seasonal_sd=SD, observation_sd=SD),
     *(replace(model, initial_cov=None) for model in WITHOUT_NOISE),
     replace(PLAIN, process_cov=terms("q", [1, 0], [0, 2]), observation_cov=terms("r", [0, 1], [3, 0])),
     replace(PLAIN, process_cov=terms("q", np.ones((2, 2)), [0, 2]), initial_cov=4),
@@ -64,7 +68,10 @@ FLAT_AND_SUMS = [
 
 
 @pytest.mark.parametrize(
-    "model", [random_model(np.random.default_rng(seed)) for seed in range(20)] + WITHOUT_NOISE + FLAT_AND_SUMS
+    "model",
+    [random_model(np.random.default_rng(seed), zeros=0.5 * (seed >= 20)) for seed in range(40)]
+    + WITHOUT_NOISE
+    + FLAT_AND_SUMS,
 )
 def test_a_batch_equals_one_solve_after_another(model):
     rng = np.random.default_rng(1)

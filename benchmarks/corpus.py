@@ -1,7 +1,7 @@
 """Solves models that other people fit, holds each against independent answers, and writes reports/corpus.
 
     python benchmarks/corpus.py                 # times every model, and writes the report
-    python benchmarks/corpus.py --only MODEL    # times some, and writes nothing
+    python benchmarks/corpus.py --only MODEL    # times some, and writes no report
     python benchmarks/corpus.py --whole-runs    # lets nutpie finish on every model, which is slow
     python benchmarks/corpus.py --independent   # the slow comparisons; goes on where it stopped
 
@@ -34,6 +34,8 @@ GRID_POINTS = {1: 400, 2: 120, 3: 44, 4: 30}
 DENSITY_DRAWS, NUTS_DRAWS, SEEDS, ALPHA = 10, 1000, 4, 0.01
 # In seconds: a run that sets no goal, and the goal beside such a run for up to two hyperparameters.
 SHORT_RUN, SHORT_GOAL = 0.5, 1.0
+# Compiling for nutpie takes minutes, so a run that was this many times as slow as truepost is not repeated.
+CLEAR_LEAD = 2
 
 INTRODUCTION = f"""# The corpus
 
@@ -41,10 +43,10 @@ INTRODUCTION = f"""# The corpus
 pymc-extras, posteriordb and the textbooks. `python benchmarks/corpus.py` wrote this page.
 
 - **k** is the number of hyperparameters that are integrated numerically, and **error** is `exact.error`.
-- **solve** and **check** are seconds on one thread, with compiled kernels. The check is of 4 x 1,000 draws.
-- **nutpie** is the seconds that its 4 x {NUTS_DRAWS:,} draws take on one thread, with tuning and without
-  compilation. It is stopped at twice truepost's time. It is not run where truepost takes under
-  {SHORT_RUN} s, which meets the goal whatever nutpie takes.
+- **solve** and **check** are CPU seconds on one thread, with compiled kernels, for 4 x 1,000 draws.
+- **nutpie** is the same for its 4 x {NUTS_DRAWS:,} draws, with tuning and without compilation. It is stopped
+  at {1.5 * CLEAR_LEAD:g} times truepost's time, and an earlier run stands if it took over {CLEAR_LEAD} times
+  truepost's. It is not run where truepost takes under {SHORT_RUN} s, which meets the goal anyway.
 - **goal** is that solve plus check take less than nutpie, where that takes over {SHORT_RUN} s, and otherwise
   under {SHORT_GOAL:g} s with up to two hyperparameters. It is missed on {{missed}} of the {{solved}}.
 - **density** is the largest gap between `exact.logpdf` plus the log evidence and PyMC's own log density, at
@@ -131,32 +133,39 @@ def compare(model, exact, stored):
 
 
 def timed(function, *arguments):
-    start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
+    start = time.process_time()
+    return function(*arguments), time.process_time() - start
 
 
 def nuts_seconds(model, patience):
-    """With its default settings, and infinite if it outlasts `patience`."""
+    """With its default settings. Also whether it finished, as it is stopped after `patience` seconds."""
     compiled = nutpie.compile_pymc_model(model)
-    start = time.perf_counter()
+    start = time.process_time()
     run = nutpie.sample(
         compiled, draws=NUTS_DRAWS, chains=4, cores=1, seed=1, progress_bar=False, blocking=False
     )
-    with suppress(TimeoutError):
-        run.wait(timeout=patience)
-        return time.perf_counter() - start
+    while (spent := time.process_time() - start) < patience:
+        with suppress(TimeoutError):
+            run.wait(timeout=0.2)
+            return round(time.process_time() - start, 2), True
     run.cancel()
-    return np.inf
+    return round(spent, 2), False
 
 
-def against_nuts(model, k, ours, whole_runs):
+def against_nuts(model, k, ours, stored, whole_runs):
     """nutpie's seconds, and whether the goal is met."""
     if ours < SHORT_RUN and not whole_runs:
         return "", "met"
-    theirs = nuts_seconds(model, None if whole_runs else 2 * ours)
+    earlier = stored.get("seconds", {"ours": 0, "nutpie": 0})
+    is_old = earlier["nutpie"] > CLEAR_LEAD * max(ours, earlier["ours"]) and not whole_runs
+    if not is_old:
+        theirs, finished = nuts_seconds(model, np.inf if whole_runs else 1.5 * CLEAR_LEAD * ours)
+        stored["seconds"] = {"ours": round(ours, 2), "nutpie": theirs, "finished": finished}
+    theirs, finished = stored["seconds"]["nutpie"], stored["seconds"]["finished"]
+    note = f" (earlier, beside {earlier['ours']:.2f})" if is_old else ""
     goal = theirs if theirs > SHORT_RUN else SHORT_GOAL
     verdict = "none" if theirs <= SHORT_RUN and k > 2 else "met" if ours < goal else "MISSED"
-    return f"{theirs:.2f}" if theirs < np.inf else f"> {2 * ours:.2f}", verdict
+    return f"{'' if finished else 'over '}{theirs:.2f}{note}", verdict
 
 
 def solved_and_checked(model):
@@ -166,11 +175,11 @@ def solved_and_checked(model):
 
 def row(name, model, stored, whole_runs):
     exact, solving, checking = solved_and_checked(model)
-    if SHORT_RUN < solving + checking < 4:  # Part of that may be the first use of a library or a kernel.
+    if solving + checking > SHORT_RUN:  # Part of that may be the first use of a library or a kernel.
         exact, solving, checking = solved_and_checked(model)
     k = len(exact.hyperparameters) if isinstance(exact, Mixture) else 0
     cells = [name, k, f"{exact.error:.0e}", f"{solving:.2f}", f"{checking:.2f}"]
-    cells += against_nuts(model, k, solving + checking, whole_runs)
+    cells += against_nuts(model, k, solving + checking, stored, whole_runs)
     cells += [f"{stored[key]:.0e}" if key in stored else "" for key in ("density", "grid")]
     cells += [
         "{distance:.1f} of {means} means; {divergences}".format(**stored["NUTS"]) if "NUTS" in stored else ""
@@ -184,7 +193,8 @@ def timed_rows(models, stored, whole_runs):
     rows, refusals = [], []
     for name, build in models.items():
         try:
-            rows.append(row(name, build(), stored.get(name, {}), whole_runs))
+            rows.append(row(name, build(), stored.setdefault(name, {}), whole_runs))
+            STORED.write_text(json.dumps(stored, indent=1) + "\n")
             print(" | ".join(rows[-1].split(" | ")[:7]), "|", flush=True)
         except truepost.NotExactError as refusal:
             refusals.append(f"| {name} | {refusal} |")
@@ -216,7 +226,7 @@ def compare_all(models, stored):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--independent", nargs="*", metavar="MODEL", help="compare these models, or all")
-    parser.add_argument("--only", nargs="+", metavar="MODEL", help="time these models, and write nothing")
+    parser.add_argument("--only", nargs="+", metavar="MODEL", help="time these models, and write no report")
     parser.add_argument("--whole-runs", action="store_true", help="let nutpie finish on every model")
     arguments = parser.parse_args()
     models = runpy.run_path(str(ROOT.parent / "shared" / "corpus" / "corpus.py"))["MODELS"]

@@ -1,11 +1,15 @@
-"""Times exact answers with unknown noise beside nutpie's default run. Prints a Markdown table.
+"""Times exact answers with unknown noise beside nutpie's default run. Prints Markdown tables.
 
     python benchmarks/unknown_noise.py
+    python benchmarks/unknown_noise.py --long   # also a series of 2,570 months, which takes some minutes
 
 Both are warm and on one thread. Ours is from the model statement to every mean and sd. nutpie's is its own
 sampling time for 4 chains of 1,000 draws on the twin, warm-up included and compilation not.
+
+The second table times each job on a monthly structural series, in CPU seconds.
 """
 
+import sys
 import time
 import tracemalloc
 from dataclasses import replace
@@ -57,6 +61,43 @@ def peak_megabytes(model):
     return peak / 1e6
 
 
+def monthly(steps, unknown):
+    """A level, a slope and a season. With three unknown sds, the slope's is known."""
+    rng = np.random.default_rng(steps)
+    trend = (0.01 * rng.normal(size=steps).cumsum() + 0.3 * rng.normal(size=steps)).cumsum()
+    y = trend + 2 * np.sin(np.arange(steps) * np.pi / 6) + 0.5 * rng.normal(size=steps)
+    sds = {"level_sd": 1, "seasonal_sd": 0.5, "observation_sd": 1, "slope_sd": 0.1}
+    priors = {name: HALF_NORMAL | {"scale": scale} for name, scale in list(sds.items())[:unknown]}
+    return truepost.structural(y, period=12, **{"slope_sd": 0.01} | priors)
+
+
+def jobs(model):
+    """The error estimate, and the seconds of each job."""
+    seconds = []
+
+    def timed(function, *arguments):
+        start = time.process_time()
+        result = function(*arguments)
+        seconds.append(time.process_time() - start)
+        return result
+
+    exact = timed(truepost.solve, model)
+    timed(truepost.check, exact.sample((4, 1000), seed=1), exact)
+    timed(exact.summary)
+    timed(lambda: exact.forecast(24).summary())
+    return exact.error, seconds
+
+
+def seasonal_table():
+    print("\n| months | unknown sds | error estimate | solve | check | summary | 24 months' forecast |")
+    print("|---:|---:|---:|---:|---:|---:|---:|")
+    jobs(monthly(40, 1))  # loads the kernels
+    for steps, unknown in [(257, 3), (257, 4), *[(2570, 3)] * ("--long" in sys.argv)]:
+        error, seconds = jobs(monthly(steps, unknown))
+        cells = " | ".join(f"{own:.2f} s" for own in seconds)
+        print(f"| {steps:,} | {unknown} | {error:.0e} sd | {cells} |", flush=True)
+
+
 def main():
     print("| case | truepost | error estimate | nutpie | ratio | peak memory |")
     print("|---|---:|---:|---:|---:|---:|")
@@ -71,3 +112,4 @@ def main():
 if __name__ == "__main__":
     with threadpool_limits(1):
         main()
+        seasonal_table()

@@ -11,6 +11,7 @@ import arviz as az
 import numpy as np
 import pytest
 from pytest import approx
+from scipy import stats
 
 import truepost
 from truepost.lessons.page import run_lesson
@@ -113,13 +114,21 @@ def test_nonlinear(run):
     first = lesson.grid.density[0]
     assert np.count_nonzero((first[1:-1] > first[:-2]) & (first[1:-1] > first[2:])) == 2
     assert lesson.left["linearized"][0] < 0.05
-    assert lesson.left["grid"][4] > 0.5 > max(lesson.left[rule][4] for rule in lesson.filters)
-    assert all(each.log_evidence < lesson.grid.log_evidence for each in lesson.filters.values())
+
+    def misleads_every_filter():
+        path = np.cumsum([-4, *lesson.rng.normal(lesson.push, lesson.slip_sd, 15)])
+        y = lesson.rng.normal(lesson.distance(path), lesson.noise_sd)
+        grid = truepost.grid_filter(y, **lesson.model)
+        filters = (truepost.gaussian_filter(y, **lesson.model, moments=r, order=40) for r in lesson.filters)
+        favours_left = grid.density[4, grid.grid < 0].sum() > grid.density[4].sum() / 2
+        return favours_left and all(f.mean[4, 0] > 0 and f.log_evidence < grid.log_evidence for f in filters)
+
+    assert sum(misleads_every_filter() for _ in range(200)) >= stats.binom.ppf(1e-4, 200, 0.9)
 
     assert (lesson.paths[lesson.highest, :, 0].mean(axis=1) < 0).all()
     if np.ptp(lesson.log_density) > 5:  # With some data, every chain leaves the false peaks in its warm-up.
         lowest = lesson.paths[lesson.log_density.argmin(), 0]
-        assert lowest[0] * lowest[-1] > 0  # it ends on the side where it began
+        assert not lowest[0] < 0 < lowest[-1]  # as the true path does
         assert az.rhat(lesson.draws)["x"].max() > 1.01
     assert abs(lesson.miss) < 4.5 * lesson.mcse
 

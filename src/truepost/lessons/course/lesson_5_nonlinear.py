@@ -102,7 +102,7 @@ pd.DataFrame(left)[:5].T.add_prefix("step ").map("{:.2f}".format)
 # to the side that the prior favours. The other two rules stay wide, and so put much of their mass between
 # the peaks, where the cart is unlikely to be. A few steps on, the shrinking distances have shown the grid
 # that the cart is on the left, while all three favour the right. Better moments do not mend that: the
-# error is the Gaussian itself.
+# error is the Gaussian itself. With other seeds, this happens in at least nine data sets of ten.
 
 # %%
 true_mean, true_sd = grid.mean[:, 0], grid.cov[:, 0, 0] ** 0.5
@@ -162,10 +162,11 @@ ax.legend(loc="upper left")
 plt.show()
 
 # %% [markdown]
-# A chain can spend part or all of its time on a false peak, where the cart never passes the beacon, and slips
-# backwards against the pushes instead. How many do so depends on the data and on luck. When chains part ways
-# like this, R-hat can do its work. The number of chains on a peak says how easy it is to find, and not how
-# probable it is, so we go by the log density, and keep only the chains that stay on the highest.
+# A chain can spend part or all of its time on a false peak, where the cart is on the wrong side of the beacon
+# for some of the way, and slips backwards against the pushes. How many do so depends on the data and on luck.
+# When chains part ways like this, R-hat can do its work. The number of chains on a peak says how easy it is
+# to find, and not how probable it is. So we go by the log density, and keep only the chains that stay on the
+# highest peak.
 #
 # At the last step, the whole path's posterior answers the filter's question too. So there the chains that
 # we keep must agree with the grid.

@@ -29,6 +29,7 @@ PARTITIONED = {
 NOT_PARTITIONED = {
     "a tight start": seasonal(initial_mean=0, initial_cov=1e-4),
     "only the start's observations": seasonal(Y[:4]),
+    "explosive": truepost.Trajectory(Y, 1.2, HALF_NORMAL, 1, HALF_NORMAL, initial_cov=None),
     "a term for each series": truepost.Trajectory(
         Y[:10].reshape(5, 2), 1, [HALF_NORMAL | {"times": [1, 0]}, [0, 1]], 1, 1, initial_cov=None
     ),
@@ -41,6 +42,11 @@ def test_the_density_is_the_statements(name):
     assert (residual_form(model).partition is not None) == (name in PARTITIONED)
     result = truepost.check_model(truepost.to_pymc(model), model)
     assert (result.verdict, result.findings) == ("pass", ()), result
+
+
+def test_a_model_whose_sum_would_overflow_keeps_its_knots():
+    model = truepost.Trajectory(np.tile(Y, 8), 9, HALF_NORMAL, 1, 1, initial_cov=None)
+    assert residual_form(model).partition is None
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1, 1e9])

@@ -20,6 +20,8 @@ from truepost.twins.tuned.residuals import NormalTerm, Partition, ResidualForm, 
 RANK_TOLERANCE = 1e-8
 # A prior on the start that the noises move by more of its sds than this would make the posterior thin.
 MAX_START_MOVE = 10.0
+# Where the start cancels all but this share of the effects, as in an explosive model, the states lose digits.
+MIN_LEFT = 0.05
 MAX_AXIS_STEPS = 20
 ROUNDING = 1e-11
 
@@ -43,6 +45,8 @@ def partitioned(
     loadings = [unit * contrasts @ errors[:, block] for unit, block in zip(units, blocks, strict=True)]
     sizes = [unit * np.linalg.norm(errors[:, block]) for unit, block in zip(units, blocks, strict=True)]
     if not all(map(_has_full_rank, loadings, sizes)):
+        return None
+    if any(np.linalg.norm(loading) < MIN_LEFT * size for loading, size in zip(loadings, sizes, strict=True)):
         return None
     start = -scipy.linalg.solve_triangular(triangle, q[:, : first - 1].T @ errors)
     moves = [unit * start[:, block] for unit, block in zip(units, blocks, strict=True)]

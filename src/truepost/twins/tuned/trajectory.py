@@ -84,6 +84,7 @@ def knotted_trajectory(model: Trajectory) -> ResidualForm:
     )
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def partitioned_trajectory(model: Trajectory) -> ResidualForm | None:
     """The observations as a sum of the start and of every term's noises, the sensors' included."""
     is_flat, seen, (*_, C, d, _) = model.initial_cov is None, ~np.isnan(model.y), model.stacks
@@ -104,7 +105,8 @@ def partitioned_trajectory(model: Trajectory) -> ResidualForm | None:
     typical = typical_sds(model)
     units = np.repeat([typical.get(sd or "", 1.0) for sd, _ in effects], [size for _, size in effects])
     variances = np.bincount(series, np.square(errors[:, errors.shape[1] - len(units) :] * units).sum(1))
-    if not (scales := np.sqrt(variances)[series]).all():
+    # An explosive model may have overflowed.
+    if not (scales := np.sqrt(variances)[series]).all() or not np.isfinite(scales).all():
         return None
     effects = [effect for effect in effects if effect.size]
     form = partitioned(

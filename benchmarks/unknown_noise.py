@@ -91,7 +91,7 @@ def jobs(model):
 def seasonal_table():
     print("\n| months | unknown sds | error estimate | solve | check | summary | 24 months' forecast |")
     print("|---:|---:|---:|---:|---:|---:|---:|")
-    jobs(monthly(40, 3))  # loads the kernels
+    jobs(monthly(257, 3))  # compiles the kernels, some of which a short series does without
     for steps, unknown in [(257, 3), (257, 4), *[(2570, 3)] * ("--long" in sys.argv)]:
         error, seconds = jobs(monthly(steps, unknown))
         cells = " | ".join(f"{own:.2f} s" for own in seconds)

@@ -202,3 +202,19 @@ def test_an_sd_may_be_a_deterministic():
     model = users_line(lambda: pm.Deterministic("noise_sd", pt.exp(pm.Normal("log_sd", 0.3, 0.7))))
     statement = replace(LINE, noise_sd={"prior": "log-normal", "mu": 0.3, "sigma": 0.7})
     assert_clean_pass(check_model(model, statement))
+
+
+@pytest.mark.parametrize("twin", [truepost.to_pymc, truepost.to_numpyro])
+@pytest.mark.parametrize("unit", [0.01, 0.3])
+def test_a_wrong_prior_is_seen_where_an_sds_posterior_reaches_zero(twin, unit):
+    """A smooth series leaves the observations' sd near zero, far below the prior's typical value."""
+    y = unit * np.random.default_rng(0).standard_normal(40).cumsum().cumsum() / 5
+
+    def model(scale):
+        level_sd, observation_sd = ({"prior": "half-normal", "scale": s} for s in (unit, scale * unit))
+        return truepost.structural(y, level_sd=level_sd, observation_sd=observation_sd)
+
+    for stated, written in (1, 20), (20, 1):
+        result = truepost.check_model(twin(model(written), "centred"), model(stated))
+        assert (result.verdict, result.findings[0].kind) == ("fail", "scale")
+    assert truepost.check_model(twin(model(20), "centred"), model(20)).verdict == "pass"

@@ -35,7 +35,7 @@ MOVES = np.array(
     ]
 )
 STRIDES = (16, 8, 4, 2, 1)
-MIN_GAIN = 10.0
+MIN_GAIN = 0.5
 
 
 @dataclass(frozen=True)
@@ -72,16 +72,21 @@ def names_note(taken: Mapping[str, object]) -> Finding:
     )
 
 
-def near_the_mode(log_density: Callable[[Array], Array], count: int) -> Array:
-    """Where to fix `count` hyperparameters, as moves from their typical values, which `log_density` takes.
+def near_the_mode(
+    log_density: Callable[[Array], Array], values_at: Callable[[Array], Array], count: int
+) -> Array:
+    """Where to fix `count` hyperparameters, as moves from their typical values. Both functions take moves.
 
-    Far from the mode, rounding would hide a wrong prior.
+    Far from the posterior's mass, rounding would hide a wrong prior. The mode is that of the moves' own
+    density, with their Jacobian: an sd's may be highest at zero, where priors of any scale look alike.
     """
     centre = np.zeros(count)
     for length, direction in itertools.product(STRIDES, np.eye(count)):
         moves = centre + np.outer([0, -length, length], direction)
-        heights = np.nan_to_num(log_density(moves), nan=-np.inf)
-        # A density that levels off, as it may towards an sd of zero, is not followed.
+        with np.errstate(all="ignore"):
+            log_jacobians = np.log(values_at(moves + 0.5) - values_at(moves - 0.5)).sum(1)
+        heights = np.nan_to_num(log_density(moves) + log_jacobians, nan=-np.inf)
+        # A density that levels off is not followed.
         centre = moves[(heights + np.array([MIN_GAIN, 0, 0])).argmax()]
     return centre + MOVES[: 2 + count if count else 1, :count]
 

@@ -7,6 +7,7 @@ statement's. Its integral, over the Jacobian of the sds, must be p(y, sds) times
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -62,7 +63,8 @@ class _Grid:
         data_scale = float(seen.std()) if seen.size else 0.0
         self.model = model
         self.scales = [as_hyperparameter(name, prior, data_scale) for name, prior in model.unknowns.items()]
-        self.moves = near_the_mode(lambda moves: np.array(list(map(self._height, moves))), len(self.scales))
+        heights, sds = (partial(np.apply_along_axis, function, 1) for function in (self._height, self.sds))
+        self.moves = near_the_mode(heights, sds, len(self.scales))
 
     def sds(self, move: Array) -> Array:
         pairs = zip(self.scales, move, strict=True)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,7 @@ def _compare(parsed: ParsedModel, model: Statement, named: dict[str, tuple[str, 
         values = _moved(parsed, moves)
         return solver.solve(parsed.given(values), measured=True).log_integrals + parsed.log_prior(values)
 
-    moves = near_the_mode(log_density, len(own))
+    moves = near_the_mode(log_density, partial(_moved, parsed), len(own))
     try:
         conditionals = [_conditional(parsed, solver, values) for values in _moved(parsed, moves)]
     except NotExactError as refusal:

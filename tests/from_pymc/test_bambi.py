@@ -47,22 +47,27 @@ def as_fit_returns(model, draws):
     return model.backend._clean_results(xr.DataTree.from_dict({"posterior": posterior}), True, False)
 
 
+def fit(model, chains, draws, seed):
+    return model.fit(
+        draws, chains=chains, cores=1, random_seed=seed, inference_method="nutpie", progressbar=False
+    )
+
+
 @pytest.fixture(scope="module")
 def grouped():
     model = bmb.Model("y ~ x + kind + (1|group)", DATA)
     exact = truepost.solve(model)
     assert not model.built
-    return (
-        model,
-        exact,
-        model.fit(chains=4, cores=1, random_seed=1, inference_method="nutpie", progressbar=False),
-    )
+    return model, exact, fit(model, 4, 1000, 1)
 
 
 def test_the_results_of_fit_pass_and_every_variable_is_covered(grouped):
     model, exact, draws = grouped
     assert set(exact.layout.names) == set(draws.posterior.data_vars)
     result = truepost.check(draws, model, ALPHA, tolerance=0.5)
+    # About one run in ten of this length mixes too slowly for a verdict, and longer ones settle it.
+    if result.verdict == "inconclusive":
+        result = truepost.validate(model, run=fit, draws=4000, tolerance=0.5)
     assert (result.verdict, result.coverage.left_out) == ("pass", ())
 
 

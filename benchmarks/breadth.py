@@ -148,7 +148,7 @@ def _(draws):
     )
 
 
-@case("`to_stan`, monthly series of {:,} steps", 120)
+@case("`to_stan`, monthly series of {:,} steps", 48)  # its twin is refused past about 500
 def _(steps):
     return partial(truepost.to_stan, monthly(steps))
 

@@ -3,7 +3,8 @@
 Usage: python benchmarks/main_job.py [MODEL ...]
 
 The script samples each centred twin with nutpie and prints ArviZ's summary. It has no exact answer,
-no verdict and no figures. By default the models are those of the catalogue that have a centred twin.
+no verdict and no figures. By default it takes the catalogue but for `gas`, which has no centred twin,
+and `radon`.
 """
 
 import statistics
@@ -12,7 +13,7 @@ import tempfile
 
 from commands import measure
 
-MODELS = ["line", "line-conjugate", "longley", "nile", "nile-unknown", "radon", "robot", "tracking"]
+MODELS = ["line", "line-conjugate", "longley", "nile", "nile-unknown", "robot", "tracking"]
 PLAIN = """
 import sys
 

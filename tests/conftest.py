@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +7,8 @@ from hypothesis import settings
 
 # The tests run in a process for each core, whose BLAS threads would only wait for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# As in the command: the compilers' millions of objects live on, and need not be scanned so often.
+gc.set_threshold(100_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")

@@ -72,14 +72,13 @@ def compile_sampler(target: Target, sampler: Sampler) -> Runner:
         return (jax_nuts.numpyro_nuts if sampler == "numpyro" else jax_nuts.blackjax_nuts)(target)
 
     from truepost.sampling import approximations, mcmc, smc
-    from truepost.sampling.nutpie_nuts import nutpie_nuts
     from truepost.sampling.pymc_target import through_pymc
 
     if callable(sampler):
         return through_pymc(partial(mcmc.step_method, step_class=sampler), target)
     adapters: dict[SamplerName, Callable[[PymcTarget], Runner]] = {
-        "nutpie": partial(nutpie_nuts, adaptation="diag"),
-        "nutpie-low-rank": partial(nutpie_nuts, adaptation="low_rank"),
+        "nutpie": partial(_nutpie_nuts, adaptation="diag"),
+        "nutpie-low-rank": partial(_nutpie_nuts, adaptation="low_rank"),
         "pymc": mcmc.pymc_nuts,
         "metropolis": mcmc.metropolis,
         "smc": smc.smc,
@@ -89,6 +88,13 @@ def compile_sampler(target: Target, sampler: Sampler) -> Runner:
         "importance": approximations.importance,
     }
     return through_pymc(adapters[sampler], target)
+
+
+def _nutpie_nuts(target: "PymcTarget", adaptation: Literal["diag", "low_rank"]) -> Runner:
+    """nutpie loads ArviZ and pyplot, which PyMC's own samplers need not wait for."""
+    from truepost.sampling.nutpie_nuts import nutpie_nuts
+
+    return nutpie_nuts(target, adaptation)
 
 
 def _is_step_class(sampler: object) -> bool:

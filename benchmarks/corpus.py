@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import nutpie
 from arviz_stats.base import array_stats
+from measuring import timed
 from pymc.model.transform.conditioning import remove_value_transforms
 from scipy.special import logsumexp
 from threadpoolctl import threadpool_limits
@@ -130,11 +131,6 @@ def compare(model, exact, stored):
         if key not in stored:
             stored[key] = function()
             yield key
-
-
-def timed(function, *arguments):
-    start = time.process_time()
-    return function(*arguments), time.process_time() - start
 
 
 def nuts_seconds(model, patience):

@@ -15,6 +15,12 @@ def seconds(work: Callable[[], object], repeats: int = 3) -> float:
     return min(times)
 
 
+def timed[T](function: Callable[..., T], *arguments: object) -> tuple[T, float]:
+    """Its result, and its CPU seconds."""
+    start = time.process_time()
+    return function(*arguments), time.process_time() - start
+
+
 def peak_megabytes(work: Callable[[], object]) -> float:
     """Of Python and NumPy; the buffers of Arrow and JAX are not traced."""
     tracemalloc.start()

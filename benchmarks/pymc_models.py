@@ -7,7 +7,6 @@
 """
 
 import time
-import tracemalloc
 from dataclasses import replace
 from functools import partial
 
@@ -16,6 +15,7 @@ import nutpie
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from measuring import peak_megabytes
 from threadpoolctl import threadpool_limits
 
 import truepost
@@ -77,14 +77,6 @@ def seconds(function):
         function()
         times.append(time.perf_counter() - start)
     return min(times)
-
-
-def peak_megabytes(function):
-    tracemalloc.start()
-    function()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
 
 
 def solve_row(title, declare, size, with_nuts):

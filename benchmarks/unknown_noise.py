@@ -11,10 +11,11 @@ The second table times each job on a monthly structural series, in CPU seconds.
 
 import sys
 import time
-import tracemalloc
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+from measuring import peak_megabytes, timed
 from threadpoolctl import threadpool_limits
 
 import truepost
@@ -53,14 +54,6 @@ def exact_seconds(model):
     return time.perf_counter() - start
 
 
-def peak_megabytes(model):
-    tracemalloc.start()
-    exact_seconds(model)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
-
-
 def monthly(steps, unknown):
     """A level, a slope and a season. With three unknown sds, the slope's is known."""
     rng = np.random.default_rng(steps)
@@ -73,19 +66,10 @@ def monthly(steps, unknown):
 
 def jobs(model):
     """The error estimate, and the seconds of each job."""
-    seconds = []
-
-    def timed(function, *arguments):
-        start = time.process_time()
-        result = function(*arguments)
-        seconds.append(time.process_time() - start)
-        return result
-
-    exact = timed(truepost.solve, model)
-    timed(truepost.check, exact.sample((4, 1000), seed=1), exact)
-    timed(exact.summary)
-    timed(lambda: exact.forecast(24).summary())
-    return exact.error, seconds
+    exact, solving = timed(truepost.solve, model)
+    check = partial(truepost.check, exact.sample((4, 1000), seed=1), exact)
+    later = check, exact.summary, lambda: exact.forecast(24).summary()
+    return exact.error, [solving, *(timed(job)[1] for job in later)]
 
 
 def seasonal_table():
@@ -106,7 +90,10 @@ def main():
         nuts = truepost.sample(model, seed=1)["posterior"].attrs["sampling_time"]
         error = truepost.solve(model).error
         cells = f"{1e3 * ours:.1f} ms", f"{error:.0e} sd", f"{1e3 * nuts:,.0f} ms", f"{nuts / ours:,.0f}x"
-        print(f"| {name} | {' | '.join(cells)} | {peak_megabytes(model):.1f} MB |", flush=True)
+        print(
+            f"| {name} | {' | '.join(cells)} | {peak_megabytes(partial(exact_seconds, model)):.1f} MB |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

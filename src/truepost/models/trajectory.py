@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from truepost.arrays import as_covariance, as_floats, as_matrix, as_series, as_vector, last_axis
-from truepost.layout import Array, Layout, Variable
+from truepost.layout import Array, Indices, Layout, Variable
 from truepost.models.labels import as_labels, as_name, require_distinct
 from truepost.models.prior import Prior, as_prior
 
@@ -221,9 +221,19 @@ class Trajectory:
         return f"Trajectory({self.name!r}: {len(self.y)} steps, state of {len(self.initial_mean)})"
 
 
-def _terms(cov: Covariance) -> tuple[ScaledCovariance, ...]:
+def at_steps(stack: Array, steps: Indices) -> Array:
+    """One of the `Stacks` at these steps, whether it is constant or not."""
+    return stack[steps.clip(max=len(stack) - 1)]
+
+
+def as_terms(cov: Covariance) -> tuple[ScaledCovariance, ...]:
+    """As a sum, of one term or more."""
     cov = ScaledCovariance(cov) if isinstance(cov, np.ndarray) else cov
-    terms = cov if isinstance(cov, tuple) else (cov,)
+    return cov if isinstance(cov, tuple) else (cov,)
+
+
+def _terms(cov: Covariance) -> tuple[ScaledCovariance, ...]:
+    terms = as_terms(cov)
     return tuple(t if t.times.ndim == 3 else ScaledCovariance(t.times[None], t.prior, t.name) for t in terms)
 
 

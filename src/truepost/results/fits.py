@@ -10,7 +10,7 @@ import numpy as np
 from truepost.errors import NotExactError
 from truepost.layout import Array, Indices
 from truepost.models.regression import Regression
-from truepost.models.trajectory import Trajectory
+from truepost.models.trajectory import Trajectory, at_steps
 from truepost.results.estimates import LEVELS, Sides, evenly_spaced
 from truepost.results.evidence import Moments
 
@@ -87,7 +87,7 @@ def _trajectory_fits(model: Trajectory, moments: Moments, sides: Sides) -> tuple
     x = np.array(time if numeric else steps, dtype=float)
     axis: dict[str, Any] = {"x_label": "time" if model.time else "step", "x": x}
     axis["ticks"] = () if numeric else tuple(map(str, time))
-    C, d = (stack[np.minimum(steps, len(stack) - 1)] for stack in (model.stacks.C, model.stacks.d))
+    C, d = at_steps(model.stacks.C, steps), at_steps(model.stacks.d, steps)
     y, sees = model.y[steps], (C != 0).any(axis=0)
 
     fits = []

@@ -8,7 +8,6 @@ import numpy as np
 from truepost.errors import NotExactError
 from truepost.exact.hyperparameters.density import ConditionalGaussian, batches
 from truepost.exact.methods import solve_known
-from truepost.exact.trajectory.forecast import at_steps
 from truepost.exact.trajectory.links import LinkProducts
 from truepost.exact.trajectory.posterior import TrajectoryPosterior
 from truepost.kernels import batched_smoother
@@ -16,7 +15,7 @@ from truepost.kernels.batched_smoother import Conditionals, ScaledModel
 from truepost.kernels.decorrelate import decorrelate
 from truepost.layout import Array, Indices
 from truepost.linalg import cholesky_factor, factor_inverse
-from truepost.models.trajectory import ScaledCovariance, Trajectory
+from truepost.models.trajectory import ScaledCovariance, Trajectory, at_steps
 from truepost.posterior.base import white_logpdf
 
 # The batched smoother takes at most this many values side by side, so that its work stays in the cache.

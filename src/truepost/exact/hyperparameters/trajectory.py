@@ -13,11 +13,11 @@ from truepost.exact.hyperparameters.mixture import Mixture
 from truepost.exact.hyperparameters.modes import DivergenceError
 from truepost.exact.hyperparameters.prediction import as_marginals, mixed
 from truepost.exact.hyperparameters.priors import noise_density
-from truepost.exact.trajectory.forecast import Outputs, at_steps, extended
+from truepost.exact.trajectory.forecast import Outputs, extended
 from truepost.exact.trajectory.identification import identify
 from truepost.exact.trajectory.posterior import TrajectoryPosterior
 from truepost.layout import Array, Indices
-from truepost.models.trajectory import Trajectory
+from truepost.models.trajectory import Trajectory, at_steps
 from truepost.posterior.prediction import Forecast, Prediction, chosen_rows
 
 # How closely the batched smoother must agree with the one that measures its error, in posterior sds.

@@ -11,7 +11,7 @@ from truepost.arrays import as_covariance, as_matrix, as_vector, require_counts
 from truepost.exact.trajectory.answer import Answer, Projection, Query
 from truepost.layout import Array, Indices, Layout, Variable
 from truepost.models.later_times import later_times
-from truepost.models.trajectory import Covariance, ScaledCovariance, Trajectory
+from truepost.models.trajectory import Covariance, ScaledCovariance, Trajectory, as_terms, at_steps
 from truepost.posterior.prediction import SIGNAL, Forecast, Marginals
 
 # What a forecast needs, and how many axes each has when it is constant.
@@ -79,10 +79,6 @@ class Outputs(NamedTuple):
         return Marginals.scaled(self.layout, self.flat(means), self.flat(sds), error)
 
 
-def at_steps(stack: Array, steps: Indices) -> Array:
-    return stack[steps.clip(max=len(stack) - 1)]
-
-
 def forecast(
     model: Trajectory, steps: int, future: dict[str, Any], answer: Callable[[Trajectory, Query], Answer]
 ) -> Forecast:
@@ -105,7 +101,7 @@ def extended(model: Trajectory, steps: int, future: dict[str, Any]) -> Trajector
     for name, axes in (_MOTION | _SENSOR).items():
         past, rows, past_steps = getattr(model, name), n if name in _MOTION else m, known - (name in _MOTION)
         if name not in future:
-            if any(term.times.ndim > axes for term in _as_terms(past)):
+            if any(term.times.ndim > axes for term in as_terms(past)):
                 raise ValueError(f"{name} varies by step, so the forecast needs its next {steps} values")
         elif name.endswith("_cov"):
             joined[name] = _joined_cov(name, past, past_steps, future[name], steps, rows)
@@ -120,7 +116,7 @@ def extended(model: Trajectory, steps: int, future: dict[str, Any]) -> Trajector
 
 def _joined_cov(key: str, past: Covariance, past_steps: int, future: Any, steps: int, size: int) -> Any:
     """Term by term. The future is a covariance, or {"name": an unknown sd, "times": ...}, or their sum."""
-    terms = _as_terms(past)
+    terms = as_terms(past)
     priors, zero = {None: None} | {term.name: term.prior for term in terms}, np.zeros((size, size))
     is_sum = isinstance(future, list | tuple) and any(isinstance(item, Mapping) for item in future)
     ahead: dict[str | None, Array] = {}
@@ -147,12 +143,6 @@ def _joined_cov(key: str, past: Covariance, past_steps: int, future: Any, steps:
         if (times := _joined(before, past_steps, ahead.get(name, zero), steps, 2)).any() or name:
             found.append(ScaledCovariance(times, prior, name))
     return tuple(found) if len(priors) > 1 else times
-
-
-def _as_terms(value: Covariance) -> tuple[ScaledCovariance, ...]:
-    if isinstance(value, np.ndarray):
-        return (ScaledCovariance(value),)
-    return value if isinstance(value, tuple) else (value,)
 
 
 def _joined(past: Array, past_steps: int, future: Array, future_steps: int, axes: int) -> Array:
